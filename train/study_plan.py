@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from zendo_rl.eval.priors import load_prior
 from zendo_rl.files import CONFIGS, find_file, read_text, read_yaml
 from zendo_rl.game.prior import DEV_CLASSES, check_tiers
 from zendo_rl.game.seeding import digest
-from zendo_rl.rollout.runfile import differing
 from zendo_rl.settings import Settings
 from zendo_rl.train.recipe import Recipe, recipe_from
 
@@ -38,9 +38,11 @@ class Plan(Settings):
     seed_deviation: float = Field(default=0.03, ge=0)
 
     def recipe_for(self, seed: int) -> Recipe:
-        stages = recipe_from("plan", self.recipe, {}).stages
-        flags = {"seed": seed} | {f"{arm}.flops": stages[arm].flops or self.flops for arm in self.arms}
-        return recipe_from(f"seed-{seed}", self.recipe, flags)
+        recipe = recipe_from(f"seed-{seed}", self.recipe, {"seed": seed})
+        for name, stage in recipe.stages.items():
+            if name in self.arms and not stage.flops:
+                stage.flops = self.flops
+        return recipe
 
     def seeds_of(self, *arms: str) -> list[int]:
         extra = self.primary_seeds if set(arms) <= set(self.primary) else []
@@ -68,14 +70,13 @@ def load_plan(name: str) -> tuple[str, Plan]:
     content = read_yaml(path)
     with located(name):
         plan = Plan.parse(content)
-        stages = recipe_from(path.stem, plan.recipe, {}).stages
+        stages = plan.recipe_for(0).stages
         pairs = [plan.primary, *plan.exploratory]
         compared = {arm for pair in pairs for arm in pair}
         if unknown := (set(plan.arms) - stages.keys()) | (compared - set(plan.arms)):
             raise UserError(f"{min(unknown)} must be a stage of the recipe, and one of the arms")
-        budgeted = plan.recipe_for(0).stages
         for first, second in pairs:
-            if budgeted[first].flops != budgeted[second].flops:
+            if stages[first].flops != stages[second].flops:
                 raise UserError(f"{first} and {second} are compared, so they need the same flops")
         check_tiers(plan.tiers)
         for prior in plan.priors:
@@ -93,14 +94,27 @@ def register(plan: Plan, out: Path) -> list[dict[str, Any]]:
                 "time": datetime.now(UTC).isoformat(timespec="seconds"),
                 "digest": digest(json.dumps(content, sort_keys=True)),
                 "detectable": plan.detectable,
-                "changes": [
-                    differing({key: versions[-1]["plan"][key]}, {key: content[key]})
-                    for key in (content if versions else ())
-                    if versions[-1]["plan"][key] != content[key]
-                ],
+                "changes": list(changes(versions[-1]["plan"], content)) if versions else [],
                 "plan": content,
             }
         )
         with path.open("a", encoding="utf-8") as log:
             print(json.dumps(versions[-1]), file=log)
     return versions
+
+
+def changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    """Every difference between two plans, in full. Stages are matched by name."""
+    if old == new:
+        return
+    if path == "recipe.stages":
+        old, new = ({stage["name"]: stage for stage in stages} for stages in (old, new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from changes(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
+    elif old is None:
+        yield f"`{path}` is new: `{json.dumps(new)}`"
+    elif isinstance(old, list) and isinstance(new, list) and new[: len(old)] == old:
+        yield f"`{path}` gains `{json.dumps(new[len(old) :])}`"
+    else:
+        yield f"`{path}` was `{json.dumps(old)}`, now `{json.dumps(new)}`"

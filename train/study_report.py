@@ -14,10 +14,21 @@ from zendo_rl.eval.score import MAX_UNFINISHED, Result, tiers_name
 from zendo_rl.eval.tables import percent
 from zendo_rl.files import read_text
 from zendo_rl.game.seeding import digest
+from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.study_plan import Plan
 
+_ARM_COLUMNS = (
+    "Arm",
+    "Wins, %",
+    "By seed",
+    "Experiments",
+    "Alive at stop",
+    "Seen less unseen",
+    "FLOPs",
+    "Training games",
+)
 _CROSSOVER = ("own", "ideal", "scientist", "shuffled", "bayes", "seeds", "seed_only")
 
 
@@ -91,11 +102,14 @@ class _Findings:
             _mean([one["behaviour"][name] for one in played]) for name in ("experiments", "alive_at_stop")
         ]
         gap = _points([one["gap"] and one["gap"]["estimate"] for one in played])
-        return [arm, wins, each, *measures, gap, f"{fmean(self._flops(arm, seed) for seed in seeds):.2e}"]
+        flops, games = map(fmean, zip(*(self._spent(arm, seed) for seed in seeds)))
+        return [arm, wins, each, *measures, gap, f"{flops:.2e}", f"{games:,.0f}"]
 
-    def _flops(self, arm: str, seed: int) -> float:
+    def _spent(self, arm: str, seed: int) -> tuple[float, int]:
+        """The FLOPs and games of the arm's own stage."""
         start, folder = self.plan.recipe_for(seed).stages[arm].start, self.out / f"seed-{seed}"
-        return Checkpoint(folder / arm).card.flops - (Checkpoint(folder / start).card.flops if start else 0)
+        before, after = Checkpoint(folder / start).card if start else Card(), Checkpoint(folder / arm).card
+        return after.flops - before.flops, after.games - before.games
 
     def comparison_row(self, first: str, second: str, label: str) -> list[object]:
         found = self.estimate(first, second)
@@ -140,15 +154,16 @@ def write_study_report(plan: Plan, versions: list[dict[str, Any]], out: Path) ->
         f"{100 * registered['detectable']:.1f} points in its primary comparison. Each arm played "
         f"{plan.games:,} dev "
         f"games of {tiers_name(plan.tiers)} for each seed. Intervals are 95%, over seeds and classes.",
-        *(f"**Amendment** `{a['digest']}`, at {a['time']}: {'; '.join(a['changes'])}." for a in amendments),
+        *(
+            "\n- ".join([f"**Amendment** `{a['digest']}`, at {a['time']}:\n", *a["changes"]])
+            for a in amendments
+        ),
         "## Comparisons",
         "Exploratory intervals are not corrected for their number.",
         _table(["", "Arms", "Seeds", "Difference, points", "Verdict"], comparisons),
         "## Arms",
-        _table(
-            ["Arm", "Wins, %", "By seed", "Experiments", "Alive at stop", "Seen less unseen", "FLOPs"],
-            map(findings.arm_row, plan.arms),
-        ),
+        "Equal FLOPs are not equal games: GRPO skips a group with no signal, so a sparse reward buys more.",
+        _table(_ARM_COLUMNS, map(findings.arm_row, plan.arms)),
         "## Crossover",
         "Wins in %, as the mean over seeds, on classes never trained on. A reading is given where "
         "every seed has it.",

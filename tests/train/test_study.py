@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ from support import cli, cli_error, lines
 
 from zendo_rl.files import CONFIGS
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.train.study_plan import changes
 
 
 def test_a_study_shares_stages_spends_equally_resumes_and_shows_amendments(trained):
@@ -41,6 +43,7 @@ def test_a_study_shares_stages_spends_equally_resumes_and_shows_amendments(train
         assert more - base == pytest.approx(1e10, rel=0.15)
         by_step = {line["step"]: line["flops"] for line in lines(f"runs/plan/seed-{seed}/rl/metrics.jsonl")}
         assert by_step[max(by_step) - 1] < base + 1e10 <= rl
+    assert re.search(r"^\| more \|.* \| 20 \|$", report, re.MULTILINE)  # its own games, without its start's
     assert Checkpoint("runs/plan/seed-0/base").digest != Checkpoint("runs/plan/seed-1/base").digest
 
     Path("runs/plan/seed-1/rl/zendo.json").unlink()  # as if killed before its end
@@ -60,6 +63,21 @@ def test_a_study_shares_stages_spends_equally_resumes_and_shows_amendments(train
     stages[1]["flops"] = 2e10
     Path("plan.yaml").write_text(yaml.safe_dump(plan))
     assert "need the same flops" in cli_error("study", "plan.yaml")
+
+
+def test_an_amendment_names_every_change_in_full():
+    stages = [{"name": "base", "kind": "sft"}, {"name": "rl", "learning_rate": 1, "rewards": {"win": 1}}]
+    old = {"recipe": {"model": "tiny", "stages": stages}, "seeds": [1, 2], "primary": ["a", "b"]}
+    stages = [{"name": "new"}, stages[0], {"name": "rl", "learning_rate": 2, "rewards": {"stop": 1}}]
+    new = {"recipe": {"model": "tiny", "stages": stages}, "seeds": [1, 2, 3], "primary": ["b", "a"]}
+    assert [change.replace("`", "") for change in changes(old, new)] == [
+        "recipe.stages.rl.learning_rate was 1, now 2",
+        "recipe.stages.rl.rewards.win was 1, now null",
+        "recipe.stages.rl.rewards.stop is new: 1",
+        'recipe.stages.new is new: {"name": "new"}',
+        "seeds gains [3]",
+        'primary was ["a", "b"], now ["b", "a"]',
+    ]
 
 
 @pytest.mark.parametrize("path", sorted((CONFIGS / "studies").iterdir()), ids=lambda path: path.stem)
