@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from zendo_rl.game.dealing import TrainingGames
 from zendo_rl.game.episode import RuleClass
-from zendo_rl.game.gamesets import TrainingGames
 from zendo_rl.game.overlap import ClassSet
 from zendo_rl.game.prior import TIERS, Prior, benchmark, check_tiers
 from zendo_rl.game.world import World

@@ -107,10 +107,8 @@ def pad_batch(examples: Sequence[dict[str, Any]]) -> dict[str, Any]:
     import torch
 
     lengths = [len(example["input_ids"]) for example in examples]
-    ids, labels = (
-        np.zeros((len(lengths), max(lengths)), np.int64),
-        np.full((len(lengths), max(lengths)), IGNORED),
-    )
+    shape = len(lengths), max(lengths)
+    ids, labels = np.zeros(shape, np.int64), np.full(shape, IGNORED)
     for row, (example, length) in enumerate(zip(examples, lengths)):
         ids[row, :length], labels[row, :length] = example["input_ids"], example["labels"]
     if (labels[:, 1:] == IGNORED).all():

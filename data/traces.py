@@ -1,6 +1,5 @@
 """From run files to the replies that a student should imitate."""
 
-import random
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +11,7 @@ from pydantic import Field
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.errors import UserError
 from zendo_rl.game.episode import Episode, Experiment, Observation, Reply, Submit, Turn
-from zendo_rl.game.seeding import seed_of
+from zendo_rl.game.seeding import stream
 from zendo_rl.players.explain import explain
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rollout.runfile import RunFile
@@ -79,15 +78,13 @@ def _passes(episode: Episode, keep: TraceFilter, curriculum: Curriculum) -> bool
     if not keep.settled:
         return True
     first = episode.first_submission
-    return first is not None and curriculum.prior.catalogue(hidden.world).beliefs(episode)[first].settled
+    return first is not None and curriculum.prior.beliefs(episode)[first].settled
 
 
 def _lessons(episode: Episode, keep: TraceFilter, curriculum: Curriculum) -> Iterator[Lesson]:
     teacher = None
     if keep.teacher:
-        teacher = STRATEGIES[keep.teacher](
-            curriculum.prior, random.Random(seed_of("teacher", episode.game.id))
-        )
+        teacher = STRATEGIES[keep.teacher](curriculum.prior, stream("teacher", episode.game.id))
     for seen, turn in zip(episode.observations(), episode.turns):
         if turn.reply.reasoning and not keep.reasoning:
             turn = replace(turn, reply=replace(turn.reply, reasoning=""))

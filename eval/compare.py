@@ -32,6 +32,9 @@ class Difference(NamedTuple):
     games: int
 
 
+Measured = tuple[Summary, list[Difference]]  # what was compared, and how it differs
+
+
 def paired_estimate(differences: Sequence[Difference]) -> Estimate:
     by_tier: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for difference in differences:
@@ -68,10 +71,8 @@ def class_differences(
 
 def fragility(differences: Sequence[Difference], alpha: float) -> int | None:
     """How many classes must be dropped to change the verdict, taking the most telling first."""
-    significant, direction = (
-        p_value(differences) < alpha,
-        math.copysign(1, paired_estimate(differences).estimate),
-    )
+    significant = p_value(differences) < alpha
+    direction = math.copysign(1, paired_estimate(differences).estimate)
     sizes = {tier: sum(d.tier == tier for d in differences) for tier in {d.tier for d in differences}}
     pull = direction * (-1 if significant else 1)
     ranked = sorted(differences, key=lambda d: pull * d.value / sizes[d.tier])
@@ -103,54 +104,51 @@ def _results(run: RunFile) -> dict[str, Result]:
     }
 
 
-def _pairs(
-    first: RunFile, second: RunFile, a: dict[str, Result], b: dict[str, Result]
-) -> list[tuple[Result, Result]]:
-    sets = first.header.get("games"), second.header.get("games")
+def _pairs(first: RunFile, second: RunFile) -> tuple[list[tuple[Result, Result]], int]:
+    """The games that both finished, and how many were planned."""
+    a, b = _results(first), _results(second)
     if any(first.worlds.get(result.tier) != second.worlds.get(result.tier) for result in a.values()):
         raise UserError(f"{first.path} and {second.path} are in different worlds")
+    sets = first.header.get("games"), second.header.get("games")
+    planned = (sets[0] or {}).get("count", len(a))
     # Runs of one set may each lack some of its games; otherwise they must hold the very same ones.
-    if (sets[0] != sets[1] if all(sets) else a.keys() != b.keys()) or len(a.keys() | b.keys()) > (
-        sets[0] or {}
-    ).get("count", len(a)):
+    same_set = sets[0] == sets[1] if all(sets) else a.keys() == b.keys()
+    if not same_set or len(a.keys() | b.keys()) > planned:
         raise UserError(f"{first.path} and {second.path} are runs on different games")
     pairs = [(a[key], b[key]) for key in a if key in b and None not in (a[key].value, b[key].value)]
-    planned = (sets[0] or {}).get("count", len(a))
     if not pairs or len(pairs) < (1 - MAX_UNFINISHED) * planned:
         raise UserError(
             f"only {len(pairs)} of {planned} games are finished in both {first.path} and {second.path}"
         )
-    return pairs
+    return pairs, planned
 
 
-def compare(
-    runs: Sequence[RunFile], names: Sequence[str] | None = None, tiers: Sequence[str] | None = None
-) -> list[Summary]:
+def measure(
+    first: RunFile, second: RunFile, names: tuple[str, str], tiers: Sequence[str] | None = None
+) -> Measured:
+    pairs, planned = _pairs(first, second)
+    played = {result.tier for result, _ in pairs}
+    if missing := set(tiers or ()) - played:
+        raise UserError(f"these runs have no game of tier {min(missing)}")
+    over = tiers or headline_tiers(first.header, played)
+    conditions = {key: [first.header.get(key), second.header.get(key)] for key in _CONDITIONS}
+    about = {
+        "first": names[0],
+        "second": names[1],
+        "over": tiers_name(over),
+        "tiers": over,
+        "unpaired_games": planned - len(pairs),
+        "conditions": {key: values for key, values in conditions.items() if values[0] != values[1]},
+    }
+    return about, class_differences(pairs, over)
+
+
+def compare(runs: Sequence[RunFile], tiers: Sequence[str] | None = None) -> list[Summary]:
     """Every pair of runs, with Holm's correction across them."""
-    names = names or [str(run.path) for run in runs]
-    results = [_results(run) for run in runs]
-    measured = []
-    for i, j in combinations(range(len(runs)), 2):
-        pairs, headers = _pairs(runs[i], runs[j], results[i], results[j]), (runs[i].header, runs[j].header)
-        played = {first.tier for first, _ in pairs}
-        if missing := set(tiers or ()) - played:
-            raise UserError(f"these runs have no game of tier {min(missing)}")
-        over = tiers or headline_tiers(headers[0], played)
-        about = {
-            "first": names[i],
-            "second": names[j],
-            "over": tiers_name(over),
-            "tiers": over,
-            "unpaired_games": headers[0].get("games", {}).get("count", len(results[i])) - len(pairs),
-            "conditions": {
-                k: [h.get(k) for h in headers] for k in _CONDITIONS if headers[0].get(k) != headers[1].get(k)
-            },
-        }
-        measured.append((about, class_differences(pairs, over)))
-    return judge(measured)
+    return judge([measure(a, b, (str(a.path), str(b.path)), tiers) for a, b in combinations(runs, 2)])
 
 
-def judge(measured: Sequence[tuple[Summary, list[Difference]]]) -> list[Summary]:
+def judge(measured: Sequence[Measured]) -> list[Summary]:
     """Each comparison's description, with its verdict and the tests beside it."""
     p_values = [p_value(differences) for _, differences in measured]
     comparisons = []

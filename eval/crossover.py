@@ -6,6 +6,7 @@ The ideal player here knows the evaluated prior, so training code must never imp
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from zendo_rl.eval.reading import CONDITIONS
 from zendo_rl.eval.score import Result
 from zendo_rl.game.env import ZendoEnv
 from zendo_rl.game.episode import (
@@ -21,23 +22,12 @@ from zendo_rl.game.episode import (
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.seeding import stream
 from zendo_rl.game.world import Scene
-from zendo_rl.players.scripted import ScriptedPlayer
+from zendo_rl.players.scripted import ScriptedPlayer, random_scene
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rollout.collector import Player, collect, play, seat_for
 from zendo_rl.rollout.dialects import DIALECTS
 
 Experiments = dict[str, list[Scene]]  # by game
-
-CONDITIONS = {
-    "own": "its own games",
-    "own_first": "its own games, first submission only",
-    "ideal": "its evidence, ideal player submits",
-    "scientist": "scientist's evidence, it submits",
-    "shuffled": "the same, shuffled",
-    "bayes": "bayes's evidence, it submits",
-    "seeds": "seeds alone, it submits",
-    "seed_only": "seeds alone, ideal player submits",
-}
 
 
 class OneSubmission(ZendoEnv):
@@ -61,6 +51,12 @@ def experiments_before_submitting(episode: Episode) -> list[Scene]:
     return [turn.action.scene for turn in turns if isinstance(turn.action, Experiment)]
 
 
+def as_many_random_scenes(episode: Episode) -> list[Scene]:
+    """The control for `ideal`: under a small prior, almost any evidence names the rule."""
+    rng = stream("random scenes", episode.game.id)
+    return [random_scene(episode.game.hidden.world, rng) for _ in experiments_before_submitting(episode)]
+
+
 def given_evidence(games: Sequence[Game], prior: Prior) -> dict[str, Experiments]:
     """For each condition in which the model only submits, the experiments that it is handed."""
     given: dict[str, Experiments] = {"seeds": {game.id: [] for game in games}}
@@ -74,8 +70,7 @@ def given_evidence(games: Sequence[Game], prior: Prior) -> dict[str, Experiments
 
 
 def ideal_chance(game: Game, experiments: Sequence[Scene], prior: Prior) -> float:
-    evidence = OneSubmission(game, experiments).observe().evidence
-    return prior.catalogue(game.hidden.world).belief(evidence).chance_of_naming(game.hidden)
+    return prior.belief(OneSubmission(game, experiments).observe()).chance_of_naming(game.hidden)
 
 
 def crossover(
@@ -97,6 +92,7 @@ def crossover(
             own, lambda e: e.first_submission is not None and e.turns[e.first_submission].won
         ),
         "ideal": results(own, lambda e: ideal_chance(e.game, experiments_before_submitting(e), prior)),
+        "random": results(own, lambda e: ideal_chance(e.game, as_many_random_scenes(e), prior)),
         "seed_only": [Result.of_class(e.game.hidden, ideal_chance(e.game, [], prior)) for e in own],
     }
     for condition, experiments in given.items():
@@ -104,7 +100,6 @@ def crossover(
         episodes = [rollout.env.episode(rollout.error) for rollout in collect(envs, player)]
         by_condition[condition] = results(episodes, lambda e: e.won)
         answers = [e.turns[-1].action for e in episodes if e.outcome != "unfinished"]
-        malformed[condition] = sum(not isinstance(action, Submit) for action in answers) / max(
-            1, len(answers)
-        )
+        unreadable = sum(not isinstance(action, Submit) for action in answers)
+        malformed[condition] = unreadable / max(1, len(answers))
     return {condition: by_condition[condition] for condition in CONDITIONS}, malformed

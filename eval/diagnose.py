@@ -137,7 +137,7 @@ def diagnose(run: RunFile) -> dict[str, Any]:
     prior, by_tier = run_prior(run), defaultdict(list)
     for episode in run.episodes():
         if episode.outcome != "unfinished":
-            beliefs = prior.catalogue(episode.game.hidden.world).beliefs(episode)
+            beliefs = prior.beliefs(episode)
             by_tier[episode.game.hidden.tier].append(
                 choice_samples(episode, beliefs) | _evidence_samples(episode, beliefs)
             )

@@ -1,10 +1,11 @@
 """`zendo-rl eval`: every player on the benchmark and on each prior, with the crossover."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,16 @@ import orjson
 
 from zendo_rl.errors import UserError
 from zendo_rl.eval.collect import collect_run
-from zendo_rl.eval.compare import class_differences, compare, judge
+from zendo_rl.eval.compare import Measured, judge, measure
 from zendo_rl.eval.crossover import Experiments, crossover, given_evidence
 from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.gamesets import GameSet, listed_games
+from zendo_rl.eval.intervals import mover_difference
 from zendo_rl.eval.reading import read_crossover
 from zendo_rl.eval.score import Result, Summary, rate, score, withheld_if_unfinished
+from zendo_rl.files import write_whole
+from zendo_rl.game.dealing import fixed_games, shuffled
 from zendo_rl.game.episode import Episode, RuleClass
-from zendo_rl.game.gamesets import fixed_games, shuffled
 from zendo_rl.game.prior import Prior, benchmark
 from zendo_rl.game.rules import KEYWORDS, rule_words
 from zendo_rl.game.seeding import digest
@@ -81,9 +84,7 @@ class Evaluation:
             "players": players,
             "comparisons": self._compare(names, sets),
         }
-        draft = self.out / f"{RESULTS_FILE}.part"
-        draft.write_bytes(orjson.dumps(results, option=orjson.OPT_INDENT_2))
-        draft.replace(self.out / RESULTS_FILE)
+        write_whole(self.out / RESULTS_FILE, orjson.dumps(results, option=orjson.OPT_INDENT_2))
         return results
 
     def _path(self, player: str, games: str) -> Path:
@@ -107,15 +108,13 @@ class Evaluation:
             exposure = exposures(games.classes, card)
             gap = self._gap(name, contestant, card, own) if games is self.benchmark_games else None
             parts = {}
-            for part in dict.fromkeys(
-                sorted(exposure.values(), key=(UNSEEN, NEW_WORDS, TRAINED, NO_RECORD).index)
-            ):
+            counts = Counter(exposure.values())
+            for part in filter(counts.get, (UNSEEN, NEW_WORDS, TRAINED, NO_RECORD)):
                 conditions = {
                     condition: withheld_if_unfinished(rate([r for r in played if exposure[r.rule] == part]))
                     for condition, played in results.items()
                 }
                 parts[part] = {"conditions": conditions, "reading": read_crossover(conditions, gap)}
-            counts = Counter(exposure.values())
             whole_prior = (
                 Counter(exposures(games.evaluated.classes, card).values()) if games.evaluated else counts
             )
@@ -155,37 +154,24 @@ class Evaluation:
 
     def _compare(self, names: list[str], sets: dict[str, GameSet]) -> list[Summary]:
         """The benchmark's comparisons are one family for Holm's correction, and the priors' another."""
-        comparisons: list[Summary] = []
-        on_priors = []
+        on_benchmark: list[Measured] = []
+        on_priors: list[Measured] = []
         for set_name, games in sets.items():
+            family = on_benchmark if games is self.benchmark_games else on_priors
             runs = {name: RunFile(self._path(name, set_name)) for name in names}
-            runs = {name: run for name, run in runs.items() if "withheld" not in score(run)["headline"]}
-            try:
-                found = [{"set": set_name, **c} for c in compare(list(runs.values()), list(runs))]
-            except UserError:
-                continue  # too few games are finished in both, as the scores show
-            if games is self.benchmark_games:
-                comparisons += found
-                continue
-            results = {
-                name: {r["id"]: Result.of_record(r) for r in run.records()} for name, run in runs.items()
-            }
-            for about in found:
-                first, second = results[about["first"]], results[about["second"]]
-                on_priors.append((about, class_differences([(first[id], second[id]) for id in first], None)))
-        return comparisons + judge(on_priors)
+            scored = [name for name, run in runs.items() if "withheld" not in score(run)["headline"]]
+            for first, second in combinations(scored, 2):
+                with suppress(UserError):  # too few games are finished in both, as the scores show
+                    about, differences = measure(runs[first], runs[second], (first, second))
+                    family.append(({"set": set_name, **about}, differences))
+        return judge(on_benchmark) + judge(on_priors)
 
 
 def _unpaired_difference(first: Summary, second: Summary) -> Summary:
-    """With the MOVER interval."""
     if first["ci"] is None or second["ci"] is None:
         return {"estimate": None, "ci": None}
     a, b = first["estimate"], second["estimate"]
-    below, above = (
-        math.hypot(a - first["ci"][0], second["ci"][1] - b),
-        math.hypot(first["ci"][1] - a, b - second["ci"][0]),
-    )
-    return {"estimate": a - b, "ci": (a - b - below, a - b + above)}
+    return {"estimate": a - b, "ci": mover_difference((a, first["ci"]), (b, second["ci"]))}
 
 
 def exposures(classes: Sequence[RuleClass], card: Card) -> dict[str, str]:

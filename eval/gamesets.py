@@ -9,8 +9,8 @@ from typing import Any
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.errors import UserError
 from zendo_rl.eval.priors import prior_to_json, with_public_families
+from zendo_rl.game.dealing import first_of_each_tier, fixed_games
 from zendo_rl.game.episode import Game, RuleClass
-from zendo_rl.game.gamesets import first_of_each_tier, fixed_games
 from zendo_rl.game.prior import Prior, benchmark, check_tiers
 from zendo_rl.game.seeding import digest
 
@@ -54,8 +54,9 @@ def evaluation_games(
     prior: Prior | None = None,
     tiers: Sequence[str] | None = None,
     first: int | None = None,
+    copies: int = 2,
 ) -> GameSet:
-    """A split's classes, or with no split all of the prior's, twice each."""
+    """A split's classes, or with no split all of the prior's, `copies` times each."""
     prior = prior or benchmark()
     check_tiers(tiers or (), list(dict.fromkeys(cls.tier for cls in prior.classes)))
     classes = [
@@ -64,7 +65,7 @@ def evaluation_games(
     salt = os.environ.get(SALT_VARIABLE, "") if split == "sealed" else ""
     if split == "sealed" and not salt:
         raise UserError(f"sealed games are dealt from a secret that you keep: set {SALT_VARIABLE}")
-    games = fixed_games(classes, split or "prior", salt)
+    games = fixed_games(classes, split or "prior", salt, copies)
     return listed_games(split or "prior", list(first_of_each_tier(games, first)) if first else games, prior)
 
 

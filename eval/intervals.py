@@ -76,6 +76,12 @@ def mover(tiers: Sequence[tuple[float, Interval]]) -> Interval:
     return max(0.0, mean - below / len(tiers)), min(1.0, mean + above / len(tiers))
 
 
+def mover_difference(first: tuple[float, Interval], second: tuple[float, Interval]) -> Interval:
+    """For the first rate less the second, where they are independent."""
+    (a, (a_low, a_high)), (b, (b_low, b_high)) = first, second
+    return a - b - math.hypot(a - a_low, b_high - b), a - b + math.hypot(a_high - a, b - b_low)
+
+
 def t_interval(difference: Estimate) -> Interval | None:
     if difference.df is None:
         return None

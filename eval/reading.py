@@ -1,6 +1,19 @@
-"""The crossover in words. A finding is made only where the intervals support it."""
+"""The crossover's conditions, and their findings. One is made only where the intervals support it."""
 
 from zendo_rl.eval.score import Summary
+
+CONDITIONS = {
+    "own": "its own games",
+    "own_first": "its own games, first submission only",
+    "ideal": "its evidence, ideal player submits",
+    "random": "as many random scenes, ideal player submits",
+    "scientist": "scientist's evidence, it submits",
+    "shuffled": "the same, shuffled",
+    "bayes": "bayes's evidence, it submits",
+    "seeds": "seeds alone, it submits",
+    "seed_only": "seeds alone, ideal player submits",
+}
+COLUMNS = tuple(name for name in CONDITIONS if name != "own_first")  # those that a table of text has room for
 
 GOOD, POOR, LARGE_GAP = 0.7, 0.5, 0.1
 
@@ -14,13 +27,13 @@ def read_crossover(conditions: dict[str, Summary], gap: Summary | None = None) -
     findings = []
     if gap and gap["ci"] and gap["ci"][0] > LARGE_GAP:
         findings.append("memorises: it wins far more on the classes it was trained on")
-    names_badly = high["own_first"] < low["ideal"] - LARGE_GAP
-    if low["ideal"] > GOOD:
-        findings.append("experiments well but names rules badly" if names_badly else "experiments well")
-    elif high["ideal"] < POOR:
+    if high["ideal"] < POOR:
         findings.append("commits on too little evidence")
-    elif names_badly:
-        findings.append("names rules worse than its evidence allows")
+    elif low["ideal"] > GOOD:
+        beats_chance = low["ideal"] > high["random"]
+        findings.append("experiments well" if beats_chance else "no measured gain over random experiments")
+    if high["own_first"] < low["ideal"] - LARGE_GAP:
+        findings.append("names rules badly")
     if low["own_first"] > max(high["seeds"], high["seed_only"]):
         findings.append("wins by experiment, beyond what a prior buys")
     elif low["seeds"] > 0.02:

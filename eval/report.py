@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from zendo_rl.eval.crossover import CONDITIONS
 from zendo_rl.eval.diagnose import LABELS, diagnose
 from zendo_rl.eval.evaluation import RESULTS_FILE
 from zendo_rl.eval.priors import run_prior
+from zendo_rl.eval.reading import CONDITIONS
 from zendo_rl.eval.score import score
-from zendo_rl.files import read_text
+from zendo_rl.files import read_json_lines, read_text
 from zendo_rl.game.episode import Example
 from zendo_rl.models.card import METRICS_FILE
 from zendo_rl.rollout.runfile import RunFile
@@ -52,7 +52,7 @@ def _from_run_file(path: Path) -> dict[str, Any]:
 
 def _curves(folder: str | Path | None) -> dict[str, list[list[float]]]:
     path = Path(folder or "", METRICS_FILE)
-    lines = [json.loads(line) for line in read_text(path).splitlines()] if folder and path.exists() else []
+    lines = read_json_lines(path) if folder and path.exists() else []
     curves = {name: [[line["step"], line[name]] for line in lines if name in line] for name in _CURVES}
     return {name: points for name, points in curves.items() if len(points) > 1}
 
@@ -85,7 +85,7 @@ def _replays(run: RunFile) -> dict[str, Any]:
                 "outcome": episode.outcome,
                 "seeds": [shown(seed) for seed in episode.game.seeds],
                 "turns": [{key: value for key, value in turn.items() if value} for turn in turns],
-                "alive": [len(belief) for belief in prior.catalogue(hidden.world).beliefs(episode)],
+                "alive": [len(belief) for belief in prior.beliefs(episode)],
             }
         )
     return {

@@ -65,9 +65,10 @@ def rate(results: Sequence[Result]) -> Summary:
     return {**estimate._asdict(), "ci": korn_graubard(estimate, scored, classes), **counts}
 
 
-def withheld_if_unfinished(summary: Summary) -> Summary:
-    """Games that end early are not a fair sample of those that don't."""
-    if summary["unfinished"] > MAX_UNFINISHED * (summary["unfinished"] + summary["scored"]):
+def withheld_if_unfinished(summary: Summary, counts: Summary | None = None) -> Summary:
+    """Games that end early are not a fair sample of the rest. By default it goes by its own counts."""
+    counts = counts or summary
+    if counts["unfinished"] > MAX_UNFINISHED * (counts["unfinished"] + counts["scored"]):
         reason = f"over {MAX_UNFINISHED:.0%} of the games are unfinished"
         return summary | {"estimate": None, "ci": None, "se": None, "df": None, "withheld": reason}
     return summary
@@ -98,20 +99,14 @@ def summarise(results: Sequence[Result], header: Record) -> Summary:
     for tier, count in never_played.items():
         tiers[tier]["unfinished"] += count
     scored = sum(tier["scored"] for tier in tiers.values())
-    unfinished = max(planned.get("count", 0), len(results)) - scored
+    whole_run = {"scored": scored, "unfinished": max(planned.get("count", 0), len(results)) - scored}
 
     def combined(names: Sequence[str] | None) -> Summary:
         summary = _equal_tiers([tiers[name] for name in names]) if names else rate(results)
-        summary |= {
-            "over": tiers_name(names),
-            "scored": sum(tiers[name]["scored"] for name in names or tiers),
-        }
+        own = {count: sum(tiers[name][count] for name in names or tiers) for count in whole_run}
+        summary |= {"over": tiers_name(names), **own}
         # Unfinished games count against a figure both within its own tiers and over the whole run.
-        own = withheld_if_unfinished(
-            summary | {"unfinished": sum(tiers[t]["unfinished"] for t in names or tiers)}
-        )
-        whole = withheld_if_unfinished(own | {"scored": scored, "unfinished": unfinished})
-        return whole | {"scored": own["scored"]}
+        return withheld_if_unfinished(withheld_if_unfinished(summary), whole_run)
 
     summary: Summary = {
         "player": header.get("player"),
@@ -123,7 +118,7 @@ def summarise(results: Sequence[Result], header: Record) -> Summary:
     about: Summary = {
         key: header[key] for key in ("trained_classes", "sampling", "backend", "checks") if key in header
     }
-    return summary | {"games": planned.get("set"), "scored": scored, "unfinished": unfinished, **about}
+    return summary | {"games": planned.get("set"), **whole_run, **about}
 
 
 def _equal_tiers(tiers: list[Summary]) -> Summary:

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from zendo_rl.eval.diagnose import LABELS, W0_BANDS
+from zendo_rl.eval.reading import COLUMNS
 from zendo_rl.eval.score import Summary, score
 from zendo_rl.game.episode import Episode
 from zendo_rl.rollout.dialects import DIALECTS
@@ -76,9 +77,9 @@ def print_scores(scores: dict[str, Summary]) -> None:
             print(printable(f"The headline of {name} is withheld: {reason}."))
 
 
-def print_diagnosis(columns: dict[str, Summary], measures: Iterable[str] = LABELS) -> None:
-    rows = [[LABELS[name], *(column.get(name) for column in columns.values())] for name in measures]
-    for band in W0_BANDS if measures is LABELS else ():
+def print_diagnosis(columns: dict[str, Summary], only: Sequence[str] = ()) -> None:
+    rows = [[LABELS[name], *(column.get(name) for column in columns.values())] for name in only or LABELS]
+    for band in () if only else W0_BANDS:
         found = [column["w0_bands"].get(band) for column in columns.values()]
         rows.append(
             [f"wins where {band}", *(part and f"{part['win_rate']:.2f} of {part['games']}" for part in found)]
@@ -120,14 +121,13 @@ def _contrast(first: Any, second: Any) -> str:
 def print_evaluation(results: dict[str, Any]) -> None:
     players, benchmark = results["players"], results["sets"][0]
     print_scores({player["name"]: player["sets"][benchmark]["score"] for player in players})
-    shown = ("own", "ideal", "scientist", "shuffled", "bayes", "seeds", "seed_only")
     for player in players:
         rows, readings = [], []
         for name, played in player["sets"].items():
             for part, found in played["parts"].items():
                 conditions = found["conditions"]
                 label = f"{name} (held out)" if played["held_out"] else name
-                rates = [conditions[c]["estimate"] for c in shown[1:]]
+                rates = [conditions[c]["estimate"] for c in COLUMNS[1:]]
                 rows.append(
                     [
                         label,
@@ -139,7 +139,7 @@ def print_evaluation(results: dict[str, Any]) -> None:
                 )
                 readings.append(f"  {name}, {part}: {'; '.join(found['reading'])}")
         print_table(
-            f"Crossover for {player['name']}: wins, % over classes", ["games", "classes", "n", *shown], rows
+            f"Crossover for {player['name']}: wins, % over classes", ["games", "classes", "n", *COLUMNS], rows
         )
         print(printable("\n".join(readings)))
         if gap := player["sets"][benchmark]["gap"]:

@@ -2,9 +2,9 @@
 
 from zendo_rl.errors import UserError, located
 from zendo_rl.eval.priors import run_prior
+from zendo_rl.game.dealing import fingerprint
 from zendo_rl.game.env import ZendoEnv
 from zendo_rl.game.episode import Episode, Experiment, Malformed, Observation, Refusal, SentBack, Submit, Turn
-from zendo_rl.game.gamesets import fingerprint
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.rules import RuleError, parse_rule
 from zendo_rl.game.seeding import digest

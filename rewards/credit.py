@@ -42,9 +42,8 @@ def group_advantages(
             raise UserError("a reward is not a finite number")
         if isinstance(by_game[0], Sequence):
             parts = [s if isinstance(s, Decisions) else Decisions(reply=s) for s in by_game]  # type: ignore[arg-type]
-            for column, per_turn in enumerate(
-                zip(*(part._replace(choice=_to_go(part.choice)) for part in parts))
-            ):
+            columns = zip(*(part._replace(choice=_to_go(part.choice)) for part in parts))
+            for column, per_turn in enumerate(columns):
                 for advantage, centred in zip(advantages, _centred_turns(per_turn, turns)):
                     advantage[:, column] += weight * centred
         else:

@@ -38,10 +38,10 @@ def measure(name: str, checkpoint: Checkpoint | None) -> dict[str, Any]:
     print(f"timing {name}", file=sys.stderr)
     with redirect_stdout(sys.stderr):
         row = getattr(importlib.import_module(f"bench_{module}"), name.replace("-", "_"))(checkpoint)
-    row = {"peer": goal, "goal": 1} | row if module == "engine" else row | {"goal": goal}
-    return row | {
-        "ratio": row["ours"] / row["peer"] if row["unit"].endswith("/s") else row["peer"] / row["ours"]
-    }
+    if module == "engine":  # with no peer, the goal stands in for one
+        row, goal = {"peer": goal} | row, 1
+    speedup = row["ours"] / row["peer"] if row["unit"].endswith("/s") else row["peer"] / row["ours"]
+    return row | {"goal": goal, "ratio": speedup}
 
 
 def trained_tiny_model(given: str | None) -> Checkpoint:

@@ -33,7 +33,7 @@ def _play(strategy: str, count: int, tiers: list[str], with_beliefs: bool) -> in
     player = ScriptedPlayer(STRATEGIES[strategy], benchmark(), DIALECTS["compact"])
     for episode in play(map(games.__getitem__, range(count)), player):
         if with_beliefs:
-            benchmark().catalogue(episode.game.hidden.world).beliefs(episode)
+            benchmark().beliefs(episode)
         experiments += sum(turn.action.kind == "experiment" for turn in episode.turns)
     return experiments
 

@@ -17,6 +17,7 @@ from zendo_rl.rollout.collector import collect
 from zendo_rl.rollout.dialects import DIALECTS
 from zendo_rl.rollout.prompter import ZendoPrompter
 from zendo_rl.rollout.samplers.base import Sampler, Sampling
+from zendo_rl.rollout.samplers.load import load_backend
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -96,7 +97,7 @@ def mlx(checkpoint: Checkpoint) -> dict[str, Any]:
     from zendo_rl.models.mlx_model import load_mlx_model
 
     games, sampling = 32, checkpoint.card.sampling
-    ours = timed(checkpoint, checkpoint.load("mlx", sampling, games).sampler(), sampling)
+    ours = timed(checkpoint, load_backend(checkpoint, "mlx", sampling, games).sampler(), sampling)
     return against(
         ours, timed(checkpoint, MlxOneByOne(load_mlx_model(checkpoint), games), sampling), least_same=0.95
     )

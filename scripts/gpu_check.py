@@ -3,7 +3,6 @@
 python scripts/gpu_check.py
 """
 
-import json
 import sys
 import tempfile
 import time
@@ -16,7 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import percent, print_table
-from zendo_rl.files import CONFIGS, read_text, read_yaml
+from zendo_rl.files import CONFIGS, read_json_lines, read_yaml
 from zendo_rl.game.belief import Belief
 from zendo_rl.game.episode import Episode
 from zendo_rl.models.card import METRICS_FILE
@@ -63,7 +62,7 @@ def check_tiny(out: Path, steps: int = 1000, groups: int = 16) -> dict[str, Any]
     figures = {}
     for stage in ("sft", "grpo"):
         pipeline.run(stage)
-        lines = [json.loads(line) for line in read_text(out / stage / METRICS_FILE).splitlines()]
+        lines = read_json_lines(out / stage / METRICS_FILE)
         seconds = lines[-1]["train_runtime"]
         if stage == "sft":
             figures["tiny SFT, games/s"] = 16 * steps / seconds

@@ -4,7 +4,6 @@ python scripts/plot_stop_signal.py runs/stop-0 runs/stop-1 runs/stop-2 --out sto
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from zendo_rl.errors import errors_as_one_line
 from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import number, print_table
-from zendo_rl.files import read_text
+from zendo_rl.files import read_json_lines
 from zendo_rl.models.card import METRICS_FILE
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.rollout.runfile import RunFile
@@ -31,9 +30,7 @@ WINDOW = 4  # steps, for smoothing
 
 def curve(run: Path, arm: str, measure: str) -> tuple[np.ndarray, np.ndarray]:
     """Against the games that the arm itself has played."""
-    lines = [
-        line for line in map(json.loads, read_text(run / arm / METRICS_FILE).splitlines()) if measure in line
-    ]
+    lines = [line for line in read_json_lines(run / arm / METRICS_FILE) if measure in line]
     games = np.array([line["games"] for line in lines]) - Checkpoint(run / "hasty").card.games
     return games[WINDOW - 1 :], np.convolve(
         [line[measure] for line in lines], np.ones(WINDOW) / WINDOW, "valid"

@@ -109,7 +109,7 @@ def played(strategy, games, **options):
 
 
 def beliefs_of(episode):
-    return benchmark().catalogue(episode.game.hidden.world).beliefs(episode)
+    return benchmark().beliefs(episode)
 
 
 class Talker:

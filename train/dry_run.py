@@ -28,11 +28,8 @@ _GB = 2**30
 def dry_run(pipeline: Pipeline, names: Sequence[str]) -> None:
     stages = pipeline.recipe.stages
     for name in names:
-        flat = stages[name].model_dump(
-            exclude={"trainer", "rewards" if stages[name].kind == "sft" else "data"}
-        )
         print(f"# Stage {name}, into {pipeline.folder(name)}")
-        print(yaml.safe_dump(flat | stages[name].trainer, sort_keys=False), flush=True)
+        print(yaml.safe_dump(stages[name].flat(), sort_keys=False), flush=True)
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
             setup = _setup(pipeline, stages[name], Path(scratch))
@@ -43,10 +40,8 @@ def dry_run(pipeline: Pipeline, names: Sequence[str]) -> None:
             (episode,) = play([setup.curriculum.games("dry-run")[0]], teacher)
             lessons = [Lesson(seen, turn, turn) for seen, turn in zip(episode.observations(), episode.turns)]
             rows = list(trace_rows(Trace(episode, lessons), prompter))
-            tokens, trained = (
-                sum(len(ids) for ids, _ in rows),
-                sum(x != IGNORED for _, labels in rows for x in labels),
-            )
+            tokens = sum(len(ids) for ids, _ in rows)
+            trained = sum(label != IGNORED for _, labels in rows for label in labels)
             print(
                 f"# Stage {name}: a game is {tokens} tokens in {len(rows)} row(s), {trained} of them "
                 "the model's. Its last row:"

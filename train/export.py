@@ -62,9 +62,8 @@ def export(
                 1.0, expected.abs().max().item() / 10
             )
         else:
-            faithful = report["divergence"] < min(
-                MAX_DIVERGENCE, MAX_ROUNDING_SHARE * (effect or MAX_DIVERGENCE * 4)
-            )
+            limit = min(MAX_DIVERGENCE, MAX_ROUNDING_SHARE * effect) if effect else MAX_DIVERGENCE
+            faithful = report["divergence"] < limit
         report |= {} if effect is None else {"the adapter's own effect": effect}
         if not faithful:
             figures = ", ".join(f"{name} {value:.3g}" for name, value in report.items())

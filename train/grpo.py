@@ -115,13 +115,14 @@ class GameTrainer(GRPOTrainer):
         ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
         chosen = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
         supports, size = batch.get("sampling_mask"), self.args.per_device_train_batch_size
-        parts = [
-            self._get_per_token_logps_and_entropies(
-                model, ids[rows], chosen[rows], sampling_mask=None if supports is None else supports[rows]
-            )[0]
-            for start in range(0, len(ids), size)
-            for rows in [slice(start, start + size)]
-        ]
+        parts = []
+        for start in range(0, len(ids), size):
+            rows = slice(start, start + size)
+            mask = None if supports is None else supports[rows]
+            logprobs, *_ = self._get_per_token_logps_and_entropies(
+                model, ids[rows], chosen[rows], sampling_mask=mask
+            )
+            parts.append(logprobs)
         return torch.cat(parts)
 
     def _get_per_token_logps_and_entropies(

@@ -10,8 +10,9 @@ from zendo_rl.errors import UserError, errors_as_one_line, located
 from zendo_rl.eval.tables import print_run
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.dry_run import dry_run
+from zendo_rl.train.flags import parse_flags
 from zendo_rl.train.pipeline import Pipeline
-from zendo_rl.train.recipe import DEFAULT_RECIPE, Recipe, parse_flags, read_recipe, recipe_from
+from zendo_rl.train.recipe import DEFAULT_RECIPE, Recipe, read_recipe, recipe_from
 
 USAGE = """\
 usage: accelerate launch train/{kind}.py [--config FILE] [--stage NAME] [--out DIR]
@@ -77,6 +78,5 @@ def _recipe_for(kind: str, config: str | None, flags: dict[str, Any]) -> tuple[R
             flags["model"] = flags.pop("model_name_or_path")
         if "model" in flags:
             flags["start"] = None
-        return recipe_from(
-            path.stem, content, tracking | {f"{name}.{key}": value for key, value in flags.items()}
-        ), name
+        own = {f"{name}.{key}": value for key, value in flags.items()}
+        return recipe_from(path.stem, content, tracking | own), name

@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from zendo_rl.files import write_whole
 from zendo_rl.game.world import World
 from zendo_rl.models.card import CARD_FILE, Card
 from zendo_rl.models.checkpoint import BASE_FILE
@@ -48,9 +49,7 @@ class Ledger(TrainerCallback):
         """The card is written last and whole, so its presence marks a complete checkpoint."""
         if self._base_digest:
             (folder / BASE_FILE).write_text(self._base_digest)
-        draft = folder / f"{CARD_FILE}.part"
-        draft.write_text(self.card.with_rules(self._rules).model_dump_json(indent=1), encoding="utf-8")
-        draft.replace(folder / CARD_FILE)
+        write_whole(folder / CARD_FILE, self.card.with_rules(self._rules).model_dump_json(indent=1).encode())
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.tokens_by_step:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+_MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
 
@@ -17,7 +18,7 @@ class Muon(torch.optim.Optimizer):
     since bf16 is slow on many CPUs.
     """
 
-    def __init__(self, model: Any, lr: float, weight_decay: float = 0.0, momentum: float = 0.95) -> None:
+    def __init__(self, model: Any, lr: float, weight_decay: float = 0.0) -> None:
         head = model.get_output_embeddings()
         hidden = {id(m.weight) for m in model.modules() if isinstance(m, nn.Linear) and m is not head}
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -25,7 +26,7 @@ class Muon(torch.optim.Optimizer):
             {"params": [p for p in trained if id(p) in hidden], "muon": True, "weight_decay": weight_decay},
             {"params": [p for p in trained if id(p) not in hidden], "muon": False, "weight_decay": 0.0},
         ]
-        super().__init__([group for group in groups if group["params"]], {"lr": lr, "momentum": momentum})
+        super().__init__([group for group in groups if group["params"]], {"lr": lr})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -42,8 +43,8 @@ class Muon(torch.optim.Optimizer):
 
     def _muon_step(self, weights: list[Any], group: dict[str, Any]) -> None:
         gradients, averages = [weight.grad for weight in weights], self._buffers(weights, "average")
-        torch._foreach_lerp_(averages, gradients, 1 - group["momentum"])
-        nesterov = torch._foreach_lerp(gradients, averages, group["momentum"])
+        torch._foreach_lerp_(averages, gradients, 1 - _MOMENTUM)
+        nesterov = torch._foreach_lerp(gradients, averages, _MOMENTUM)
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
         by_shape = defaultdict(list)
         for weight, update in zip(weights, nesterov):

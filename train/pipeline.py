@@ -11,18 +11,20 @@ from typing import Any
 import yaml
 from accelerate import PartialState
 
+from zendo_rl.data.prior_files import load_prior
 from zendo_rl.errors import UserError
 from zendo_rl.eval.collect import collect_run
-from zendo_rl.eval.priors import load_prior
 from zendo_rl.files import locked, read_yaml
 from zendo_rl.game.seeding import digest
 from zendo_rl.models.card import CARD_FILE
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.players.choose import Contestant, PlayerSpec
+from zendo_rl.players.strategies import STRATEGIES
+from zendo_rl.plugins import source_of
 from zendo_rl.rollout.runfile import RunFile, differing
 from zendo_rl.train.arguments import trainer_arguments
 from zendo_rl.train.ledger import last_checkpoint
-from zendo_rl.train.recipe import TINY, Recipe, Stage
+from zendo_rl.train.recipe import STUDENT, TINY, Recipe, Stage
 from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.stage import dev_games, train_stage
 from zendo_rl.train.tiny import save_tiny
@@ -47,6 +49,7 @@ class Pipeline:
     recipe: Recipe
     out: Path
     overwrite: Sequence[str] = ()  # the stages that may be trained anew
+    overwrite_changed: bool = False  # and so may any whose settings or inputs have changed
 
     def folder(self, name: str) -> Path:
         return Path(self.recipe.stages[name].output_dir or self.out / name)
@@ -54,6 +57,9 @@ class Pipeline:
     def dev_file(self, name: str) -> Path:
         folder = self.folder(name).resolve()
         return folder.with_name(f"{folder.name}.dev.jsonl")
+
+    def contestant(self, name: str) -> Contestant:
+        return Contestant(PlayerSpec(player=str(self.folder(name)), backend="torch"))
 
     def is_finished(self, name: str) -> bool:
         return (self.folder(name) / CARD_FILE).exists()
@@ -90,16 +96,13 @@ class Pipeline:
                 and RunFile(path).header.get("games") != games.description
             ):
                 raise UserError(f"{path} holds other dev games: remove that file, and the stage is kept")
-            collect_run(Contestant(PlayerSpec(player=str(folder), backend="torch")), games, path)
+            collect_run(self.contestant(name), games, path)
         PartialState().wait_for_everyone()
 
     def _claim(self, stage: Stage, folder: Path, start: Checkpoint | None) -> None:
         """Make the folder this stage's, unless it holds other work."""
-        flat = (
-            stage.model_dump(exclude={"trainer", "rewards" if stage.kind == "sft" else "data"})
-            | stage.trainer
-        )
-        config = flat | {"inputs": {"start_weights": start and start.digest, **_inputs(stage)}}
+        inputs = _inputs(stage)
+        config = stage.flat() | {"inputs": {"start_weights": start and start.digest, **inputs}}
         if start and folder.resolve() in (
             start.folder,
             *start.folder.parents,
@@ -109,9 +112,7 @@ class Pipeline:
             raise UserError(
                 f"{folder} holds the model that this stage starts from: choose another --output_dir"
             )
-        if inside := [
-            name for name in _inputs(stage) if Path(name).resolve().is_relative_to(folder.resolve())
-        ]:
+        if inside := [name for name in inputs if Path(name).resolve().is_relative_to(folder.resolve())]:
             raise UserError(
                 f"{folder} holds {inside[0]}, which this stage reads: choose another --output_dir"
             )
@@ -125,14 +126,13 @@ class Pipeline:
                 or last_checkpoint(folder / "checkpoints")
                 or any(folder.glob("traces-*"))
             )
-            if stage.name in self.overwrite or (differences and not has_work):
+            if stage.name in self.overwrite or (differences and (self.overwrite_changed or not has_work)):
                 with locked(folder / ".lock-0"):
                     shutil.rmtree(folder)
                 self.dev_file(stage.name).unlink(missing_ok=True)
             elif differences:
                 raise UserError(
-                    f"{folder} holds a different run ({differences}): choose another with --out or "
-                    "--output_dir, or add --overwrite"
+                    f"{folder} holds a different run ({differences}): choose another, or add --overwrite"
                 )
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / CONFIG_FILE).exists():
@@ -148,8 +148,14 @@ def _essential(config: dict[str, Any]) -> dict[str, Any]:
 def _inputs(stage: Stage) -> dict[str, str]:
     """Digests of the files that a stage reads, since their names don't tell if they changed."""
     found = {name: digest(*(cls.rule for cls in load_prior(name).classes)) for name in stage.exclude or ()}
+    plugins = [name for name in (*stage.rewards, stage.env) if name and ":" in name]
+    found |= {name: digest(source_of(name)) for name in plugins}
     for source in stage.data:
         if source.file:
             with Path(source.file).open("rb") as file:
                 found[source.file] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        elif source.is_plugin:
+            found[source.player] = digest(source_of(source.player))
+        elif source.player not in (STUDENT, *STRATEGIES) and Path(source.player, CARD_FILE).exists():
+            found[source.player] = Checkpoint(source.player).digest
     return found

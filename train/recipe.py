@@ -1,12 +1,10 @@
 """Recipes: named stages, each starting from a model or from an earlier stage."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import Field
 
 from zendo_rl.data.traces import TraceFilter
@@ -17,6 +15,7 @@ from zendo_rl.players.choose import PlayerSpec
 from zendo_rl.rewards.mix import build_rewards
 from zendo_rl.rollout.samplers.base import Sampling
 from zendo_rl.settings import Settings
+from zendo_rl.train.flags import set_dotted
 
 DEFAULT_RECIPE = "quickstart"
 TINY = "tiny"
@@ -69,6 +68,12 @@ class Stage(Settings):
     @property
     def tier_weights(self) -> dict[str, float]:
         return self.tiers if isinstance(self.tiers, dict) else dict.fromkeys(self.tiers, 1.0)
+
+    def flat(self) -> dict[str, Any]:
+        """Its settings as a config gives them, with TRL's keys among ours."""
+        return (
+            self.model_dump(exclude={"trainer", "rewards" if self.kind == "sft" else "data"}) | self.trainer
+        )
 
 
 @dataclass
@@ -126,38 +131,6 @@ def _number(value: Any) -> Any:
     )
 
 
-def parse_flags(arguments: Sequence[str]) -> dict[str, Any]:
-    """`--key value` or `--key=value`, with values in YAML. A key alone means true."""
-    flags: dict[str, Any] = {}
-    key = None
-    for argument in arguments:
-        if argument.startswith("--"):
-            name, given, argument = argument[2:].partition("=")
-            # Only a stage's or a reward's name, before or after a dot, keeps its dashes.
-            key = name if "." in name else name.replace("-", "_")
-            flags[key] = True
-            if not given:
-                continue
-        if key is None:
-            raise UserError(f"unexpected argument {argument!r}: use --key value")
-        try:
-            flags[key], key = yaml.safe_load(argument), None
-        except yaml.YAMLError:
-            raise UserError(f"the value of --{key} is not valid YAML") from None
-    return flags
-
-
-def _set(values: dict[str, Any], dotted: str, value: Any) -> None:
-    key, _, rest = dotted.partition(".")
-    if rest:
-        if isinstance(values.get(key), list):
-            raise UserError(f"{key} is a list: give all of it")
-        values[key] = dict(values[key]) if isinstance(values.get(key), dict) else {}
-        _set(values[key], rest, value)
-    else:
-        values[key] = value
-
-
 def recipe_from(name: str, content: dict[str, Any], flags: dict[str, Any]) -> Recipe:
     """Top-level keys and plain flags reach each stage that has such a key; `--STAGE.key` reaches one."""
     shared = {str(key): value for key, value in content.items() if key not in ("stages", "report")}
@@ -178,9 +151,9 @@ def recipe_from(name: str, content: dict[str, Any], flags: dict[str, Any]) -> Re
         for key, value in flags.items():
             head, _, rest = key.partition(".")
             if rest and head == stage_name:
-                _set(values, rest, value)
+                set_dotted(values, rest, value)
             elif not (rest and head in kinds) and _accepts(kind, head):
-                _set(values, key, value)
+                set_dotted(values, key, value)
         with located(f"stage {stage_name}"):
             stage = parse_stage(values)
             if stage.start and stage.start not in stages:

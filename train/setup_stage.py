@@ -10,14 +10,13 @@ from peft import LoraConfig, get_peft_model
 from transformers import set_seed
 
 from zendo_rl.data.curriculum import Curriculum
+from zendo_rl.data.prior_files import load_excluded
 from zendo_rl.errors import UserError
-from zendo_rl.eval.priors import load_prior
 from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.torch_model import load_torch_model
 from zendo_rl.rollout.dialects import DIALECTS
 from zendo_rl.rollout.prompter import ZendoPrompter
-from zendo_rl.rollout.samplers.base import Sampling
 from zendo_rl.train.muon import Muon
 from zendo_rl.train.recipe import Stage
 
@@ -34,9 +33,7 @@ class StageSetup:
 
     @cached_property
     def curriculum(self) -> Curriculum:
-        return Curriculum(
-            self.stage.tier_weights, [load_prior(name, with_sealed=True) for name in self.exclude]
-        )
+        return Curriculum(self.stage.tier_weights, load_excluded(self.exclude))
 
     @cached_property
     def card(self) -> Card:
@@ -45,7 +42,7 @@ class StageSetup:
             update={
                 "dialect": stage.dialect or before.dialect,
                 "instructions": before.instructions if stage.instructions is None else stage.instructions,
-                "sampling": Sampling.parse(before.sampling.model_dump() | stage.sampling),
+                "sampling": before.sampling.updated(stage.sampling),
                 "still_excluded": self.exclude,
                 "excluded": [name for name in self.exclude if name in before.excluded or not before.trained],
             }

@@ -65,11 +65,8 @@ def collect_traces(setup: StageSetup) -> None:
         spec = PlayerSpec(**source.model_dump(include=set(PlayerSpec.model_fields)))
         spec.explain |= source.reasoning
         if source.player == STUDENT:
-            spec.player, spec.backend, spec.dialect = (
-                setup.start.name,
-                spec.backend or "torch",
-                setup.card.dialect,
-            )
+            spec.player, spec.dialect = setup.start.name, setup.card.dialect
+            spec.backend = spec.backend or "torch"
         games = training_games(setup.curriculum, f"{stage.name}-{stage.seed}-{number}", source.games)
         collect_run(Contestant(spec), games, _trace_file(setup, number, source), stage.seed)
 
@@ -83,8 +80,12 @@ def _traces(setup: StageSetup, ledger: Ledger, counts: Counter[str]) -> Iterator
 
 
 def _tokens_read(path: Path, append_only: bool) -> int:
-    turns = (record["turns"][-1:] if append_only else record["turns"] for record in RunFile(path).records())
-    return sum(sum(turn["usage"]) for game in turns for turn in game)
+    total = 0
+    for record in RunFile(path).records():
+        # A gate's refusal is a turn that no model wrote.
+        lengths = [sum(turn["usage"]) for turn in record["turns"] if "usage" in turn]
+        total += sum(lengths[-1:] if append_only else lengths)
+    return total
 
 
 def sft_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> TraceTrainer:

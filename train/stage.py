@@ -74,11 +74,8 @@ def train_stage(setup: StageSetup) -> None:
 
 
 def _play_dev(trainer: Any, setup: StageSetup) -> tuple[dict[str, float], str]:
-    model, games, sampling = (
-        trainer.accelerator.unwrap_model(trainer.model),
-        dev_games(setup.stage),
-        setup.card.sampling,
-    )
+    model = trainer.accelerator.unwrap_model(trainer.model)
+    games, sampling = dev_games(setup.stage), setup.card.sampling
     model.eval()
     player = ModelPlayer(
         TorchSampler(model, sampling, setup.start.default_capacity), setup.prompter, sampling
@@ -87,12 +84,9 @@ def _play_dev(trainer: Any, setup: StageSetup) -> tuple[dict[str, float], str]:
         episodes = list(play(games.games(), player))
     model.train()
     score = summarise([Result.of_episode(episode) for episode in episodes], games.header())
-    samples = pooled(
-        choice_samples(e, games.prior.catalogue(e.game.hidden.world).beliefs(e)) for e in episodes
-    )
+    samples = pooled(choice_samples(e, games.prior.beliefs(e)) for e in episodes if e.outcome != "unfinished")
     rates = {
         name: part["estimate"] for name, part in [*score["tiers"].items(), ("headline", score["headline"])]
     }
-    return {f"dev/{name}": value for name, value in (behaviour(samples) | rates).items()}, transcript(
-        episodes[0]
-    )
+    metrics = {f"dev/{name}": value for name, value in (behaviour(samples) | rates).items()}
+    return metrics, transcript(episodes[0])

@@ -46,12 +46,8 @@ class ZendoTask:
     def __init__(
         self, curriculum: Curriculum, name: str, rewards: list[WeightedReward], prompter: ZendoPrompter
     ) -> None:
-        self.prior, self.games, self.rewards, self.prompter = (
-            curriculum.prior,
-            curriculum.games(name),
-            rewards,
-            prompter,
-        )
+        self.prior, self.games = curriculum.prior, curriculum.games(name)
+        self.rewards, self.prompter = rewards, prompter
 
     def group(self, number: int, size: int) -> list[ZendoEnv]:
         game = self.games[number]
@@ -60,7 +56,7 @@ class ZendoTask:
     def judge(self, envs: Sequence[ZendoEnv]) -> Judged:
         hidden = envs[0].game.hidden
         episodes = [env.episode() for env in envs]
-        games = [(episode, self.prior.catalogue(hidden.world).beliefs(episode)) for episode in episodes]
+        games = [(episode, self.prior.beliefs(episode)) for episode in episodes]
         scores = {reward.name: [reward.function(*game) for game in games] for reward in self.rewards}
         samples = pooled(choice_samples(*game) for game in games)
         samples |= {f"rewards/{name}": list(map(total, by_game)) for name, by_game in scores.items()}

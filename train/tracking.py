@@ -14,7 +14,7 @@ from zendo_rl.train.ledger import Ledger
 
 _ON_THE_BAR = ("loss", "win_rate", "experiments", "alive_at_first")
 
-Check = Callable[[], tuple[dict[str, float], str]]  # metrics, and a sample game
+PlayDev = Callable[[], tuple[dict[str, float], str]]  # metrics, and a sample game
 
 
 class Tracker(TrainerCallback):
@@ -24,7 +24,7 @@ class Tracker(TrainerCallback):
         ledger: Ledger,
         wandb_config: dict[str, Any] | None,
         dev_steps: int,
-        play_dev: Check,
+        play_dev: PlayDev,
     ) -> None:
         self.folder, self.ledger, self.dev_steps, self.play_dev = folder, ledger, dev_steps, play_dev
         self._wandb_config = wandb_config

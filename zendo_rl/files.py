@@ -1,6 +1,7 @@
 """Reading the files that users write, and guarding those that runs write."""
 
 import fcntl
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,17 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+def read_json_lines(path: Path) -> list[Any]:
+    return [json.loads(line) for line in read_text(path).splitlines()]
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A kill leaves either all of it or none."""
+    draft = path.with_name(f"{path.name}.part")
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 class _Loader(yaml.SafeLoader):

@@ -54,7 +54,16 @@ recipe:
     - {<<: *grpo, name: hasty-stop, start: hasty, learning_rate: 2e-4, rewards: {stop: 1}}
     - {<<: *grpo, name: hasty-win-stop, start: hasty, learning_rate: 2e-4, rewards: {win: 1, stop: 1}}
 
-arms: [scientist, bayes, good-sft, good-dagger, good-grpo, hasty-sft, hasty-win, hasty-stop, hasty-win-stop]
+    # Added after the primary result was known, to explain it. Both rewards afford about 35 steps.
+    - {<<: *grpo, name: hasty-win-35-steps, start: hasty, learning_rate: 2e-4, max_steps: 35}
+    - <<: *grpo
+      name: hasty-win-dear-stop
+      start: hasty
+      learning_rate: 2e-4
+      rewards: {win: 1, stop: {experiment_cost: 0.08}}
+
+arms: [scientist, bayes, good-sft, good-dagger, good-grpo, hasty-sft, hasty-win, hasty-stop, hasty-win-stop,
+       hasty-win-35-steps, hasty-win-dear-stop]
 flops: 1.0e+12
 primary: [hasty-win, hasty-win-stop]
 exploratory:
@@ -64,6 +73,9 @@ exploratory:
   - [hasty-win, hasty-stop]
   - [good-sft, good-grpo]
   - [good-sft, good-dagger]
+  - [hasty-win-35-steps, hasty-win-stop]
+  - [hasty-win-stop, hasty-win-dear-stop]
+  - [hasty-win, hasty-win-dear-stop]
 seeds: [1, 2, 3]
 primary_seeds: [4, 5]
 tiers: [T2, T3, T4]

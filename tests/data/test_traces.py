@@ -7,9 +7,9 @@ from support import cli, cli_error, lines, write_lines
 
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.dataset import IGNORED, pad_batch, token_dataset
+from zendo_rl.data.prior_files import load_prior
 from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.errors import UserError
-from zendo_rl.eval.priors import load_prior
 from zendo_rl.game.episode import Submit
 from zendo_rl.game.prior import benchmark
 from zendo_rl.game.space import space_of

@@ -15,10 +15,19 @@ from zendo_rl.eval.evaluation import NEW_WORDS, NO_RECORD, TRAINED, UNSEEN
 def test_the_crossover_names_each_scripted_players_flaw():
     results = cli_json("eval", "misnamer", "hasty", "scientist", "--tiers", "T2,T4", "--priors")
     misnamer, hasty, scientist = (player["sets"]["dev"]["parts"][NO_RECORD] for player in results["players"])
-    assert misnamer["reading"] == ["experiments well but names rules badly"]
+    assert misnamer["reading"] == ["experiments well", "names rules badly"]
     assert hasty["reading"][0] == "commits on too little evidence"
     assert hasty["conditions"]["scientist"]["estimate"] == 1
     assert scientist["reading"] == ["experiments well", "wins by experiment, beyond what a prior buys"]
+
+
+def test_experiments_get_no_credit_where_random_scenes_do_as_well():
+    results = cli_json("eval", "scientist", "--tiers", "T2", "--priors", "compositions", "--classes", 30)
+    dev, small_prior = (played["parts"][NO_RECORD] for played in results["players"][0]["sets"].values())
+    assert dev["conditions"]["seed_only"]["estimate"] < dev["conditions"]["random"]["estimate"] < 0.8
+    assert small_prior["conditions"]["random"]["estimate"] > 0.85
+    assert dev["reading"][0] == "experiments well"
+    assert small_prior["reading"][0] == "no measured gain over random experiments"
 
 
 def test_eval_says_what_each_checkpoint_was_trained_on(trained):
@@ -106,7 +115,7 @@ def test_training_code_does_not_import_the_ideal_player():
 def test_scoring_and_http_do_not_import_torch_and_the_game_needs_only_numpy():
     assert "torch" not in imports("import zendo_rl.cli.runs, zendo_rl.cli.playing, zendo_rl.players.http")
     assert not {"yaml", "pydantic", "scipy"} & imports(
-        "import zendo_rl.game.env, zendo_rl.game.prior, zendo_rl.game.gamesets"
+        "import zendo_rl.game.env, zendo_rl.game.prior, zendo_rl.game.dealing"
     )
 
 

@@ -5,7 +5,7 @@ from statistics import fmean, median
 import pytest
 from support import dev_games, played
 
-from zendo_rl.game.gamesets import deal
+from zendo_rl.game.dealing import deal
 from zendo_rl.game.overlap import ClassSet, class_key
 from zendo_rl.game.prior import benchmark
 from zendo_rl.game.seeding import digest, stream

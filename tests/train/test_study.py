@@ -7,7 +7,7 @@ from support import cli, cli_error, lines
 
 from zendo_rl.files import CONFIGS
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.train.study_plan import changes
+from zendo_rl.study.plan import Plan, changes, load_plan, register
 
 
 def test_a_study_shares_stages_spends_equally_resumes_and_shows_amendments(trained):
@@ -53,10 +53,25 @@ def test_a_study_shares_stages_spends_equally_resumes_and_shows_amendments(train
     )
     Path("plan.yaml").write_text(yaml.safe_dump(plan | {"exploratory": [["rl", "more"]]}))
     report = cli("study", "plan.yaml", "--workers", 1)
+    assert "| **primary** |" in report  # this amendment leaves it as planned
     assert "**Amendment**" in report and "| exploratory | more - rl |" in report
     assert len(lines("runs/plan/plan.jsonl")) == 2
     assert Checkpoint("runs/plan/seed-1/rl").digest == digest
     assert Path("runs/plan/seed-0/rl/model.safetensors").stat().st_mtime_ns == kept
+
+    assert "| base |  |" in report and "| rl | base |" in report
+
+    stages[2]["max_steps"] = 1
+    Path("plan.yaml").write_text(yaml.safe_dump(plan))
+    assert "add --overwrite" in cli_error("study", "plan.yaml", "--workers", 1)
+    more = Path("runs/plan/seed-0/more/model.safetensors").stat().st_mtime_ns
+    report = cli("study", "plan.yaml", "--workers", 1, "--overwrite")
+    assert "| primary, as amended |" in report and "unequal compute: rl had 0." in report
+    assert Path("runs/plan/seed-0/more/model.safetensors").stat().st_mtime_ns == more
+    evaluated = {
+        lines(path)[0]["weights"] for path in Path("runs/plan/seed-1/eval").glob("rl-*/rl.dev.jsonl")
+    }
+    assert evaluated == {digest, Checkpoint("runs/plan/seed-1/rl").digest} and len(evaluated) == 2
 
     Path("plan.yaml").write_text(yaml.safe_dump(plan | {"primary": ["more", "base"]}))
     assert "base must be" in cli_error("study", "plan.yaml")
@@ -78,6 +93,31 @@ def test_an_amendment_names_every_change_in_full():
         "seeds gains [3]",
         'primary was ["a", "b"], now ["b", "a"]',
     ]
+
+
+@pytest.mark.parametrize(
+    ("change", "same"),
+    [
+        ({"exploratory": []}, True),
+        ({"priors": []}, True),
+        ({"primary_seeds": []}, False),
+        ({"tiers": ["T2"]}, False),
+        ({"games_per_class": 1}, False),
+        ({"flops": 1e9}, False),
+    ],
+)
+def test_which_amendments_touch_the_primary_comparison(change, same):
+    _, plan = load_plan("signals")
+    assert (plan.model_copy(update=change).primary_design == plan.primary_design) == same
+
+
+def test_an_edited_prior_is_an_amendment():
+    for color in ("RED", "RED", "BLUE"):
+        Path("mine.txt").write_text(f"(exists x (= (color x) {color}))")
+        versions = register(
+            Plan.parse(load_plan("signals")[1].model_dump() | {"priors": ["mine.txt"]}), Path()
+        )
+    assert len(versions) == 2 and versions[1]["changes"][0].startswith("`prior_digests.mine` was")
 
 
 @pytest.mark.parametrize("path", sorted((CONFIGS / "studies").iterdir()), ids=lambda path: path.stem)

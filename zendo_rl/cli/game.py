@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from zendo_rl.data.curriculum import Curriculum
+from zendo_rl.data.prior_files import load_prior, load_world
 from zendo_rl.errors import UserError, located
-from zendo_rl.eval.priors import load_prior, load_world
 from zendo_rl.files import read_text
 from zendo_rl.game.evaluate import label_scenes
 from zendo_rl.game.rules import parse_rule

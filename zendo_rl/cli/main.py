@@ -173,6 +173,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--quantize", type=int, choices=[2, 3, 4, 6, 8], metavar="BITS", help="for mlx")
 
     parser = command("study", "training", "run a planned experiment, or finish it", "--dry-run")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="retrain the stages that the plan has changed"
+    )
     parser.add_argument("plan", help="a file, or a shipped plan's name")
     parser.add_argument("--out", type=Path, help="default: runs/<the plan's name>")
     parser.add_argument(
@@ -188,6 +191,5 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(arguments_left)}")
     arguments.keys = arguments_left
     with errors_as_one_line():
-        getattr(importlib.import_module(f"zendo_rl.cli.{arguments.module}"), f"run_{arguments.command}")(
-            arguments
-        )
+        module = importlib.import_module(f"zendo_rl.cli.{arguments.module}")
+        getattr(module, f"run_{arguments.command}")(arguments)

@@ -5,11 +5,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from zendo_rl.data.prior_files import load_excluded, load_prior, load_world
 from zendo_rl.errors import UserError
 from zendo_rl.eval.collect import collect_run
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
 from zendo_rl.eval.gamesets import GameSet, evaluation_games, training_games_by_tier
-from zendo_rl.eval.priors import load_prior, load_world
 from zendo_rl.eval.report import write_report
 from zendo_rl.eval.tables import print_evaluation, print_run
 from zendo_rl.game.prior import TIERS, Prior
@@ -35,7 +35,7 @@ def _games(arguments: Namespace) -> GameSet:
     if arguments.world and not arguments.prior:
         raise UserError("--world needs --prior: the rules to play in it")
     if arguments.games == "train" and not arguments.prior:
-        excluded = [load_prior(name, with_sealed=True) for name in arguments.exclude]
+        excluded = load_excluded(arguments.exclude)
         return training_games_by_tier(
             arguments.tiers or TIERS, excluded, arguments.first or 500, arguments.seed
         )

@@ -7,13 +7,13 @@ from itertools import combinations
 
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.dataset import describe, message_dataset
+from zendo_rl.data.prior_files import load_excluded
 from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.errors import UserError
 from zendo_rl.eval.compare import compare
 from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.interventions import against_bare, check_effects, would_fire
 from zendo_rl.eval.merge import merge_shards
-from zendo_rl.eval.priors import load_prior
 from zendo_rl.eval.report import write_report
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import print_comparisons, print_diagnosis, print_run, print_scores, print_table
@@ -87,7 +87,7 @@ def run_dataset(arguments: Namespace) -> None:
     keep = TraceFilter.parse(
         {key: value for key, value in vars(arguments).items() if key in TraceFilter.model_fields}
     )
-    curriculum = Curriculum(excluded=[load_prior(name, with_sealed=True) for name in arguments.exclude])
+    curriculum = Curriculum(excluded=load_excluded(arguments.exclude))
     counts: Counter[str] = Counter()
     traces = (trace for path in arguments.files for trace in read_traces(path, keep, curriculum, counts))
     dataset = message_dataset(traces, DIALECTS[arguments.dialect])

@@ -4,15 +4,15 @@ from argparse import Namespace
 from pathlib import Path
 
 from zendo_rl.cli.playing import evaluate
+from zendo_rl.data.prior_files import load_prior
 from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
-from zendo_rl.eval.priors import load_prior
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import print_diagnosis, print_sample_game, print_scores, print_table
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.players.choose import Contestant, PlayerSpec
 from zendo_rl.rollout.runfile import RunFile
-from zendo_rl.train.recipe import load_recipe, parse_flags
+from zendo_rl.train.flags import parse_flags
+from zendo_rl.train.recipe import load_recipe
 
 _KEY_MEASURES = ("experiments", "alive_at_first", "settled", "never_submit", "contradicts", "malformed")
 
@@ -38,15 +38,9 @@ def run_pipeline(arguments: Namespace) -> None:
         print_sample_game(list(runs.values())[-1])
         print_diagnosis({name: diagnose(run)["all"] for name, run in runs.items()}, _KEY_MEASURES)
     if recipe.report:
-        contestants = [
-            Contestant(PlayerSpec(player=str(pipeline.folder(name)), backend="torch"))
-            for name in recipe.report
-        ]
-        games, priors = (
-            dev_games(recipe.stages[recipe.report[-1]]),
-            [load_prior(name) for name in DEFAULT_PRIORS],
-        )
-        classes = min(30, recipe.stages[recipe.report[-1]].dev_first or 30)
+        contestants, last = list(map(pipeline.contestant, recipe.report)), recipe.stages[recipe.report[-1]]
+        games, priors = dev_games(last), list(map(load_prior, DEFAULT_PRIORS))
+        classes = min(30, last.dev_first or 30)
         evaluate(
             Evaluation(
                 contestants, games, priors, pipeline.out / "eval", classes, overwrite=arguments.overwrite
@@ -65,6 +59,6 @@ def run_export(arguments: Namespace) -> None:
 
 
 def run_study(arguments: Namespace) -> None:
-    from zendo_rl.train.study import run_study
+    from zendo_rl.study.run import run_study
 
-    run_study(arguments.plan, arguments.out, arguments.workers, arguments.dry_run)
+    run_study(arguments.plan, arguments.out, arguments.workers, arguments.dry_run, arguments.overwrite)

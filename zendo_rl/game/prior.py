@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from zendo_rl.errors import UserError
-from zendo_rl.game.belief import Catalogue
-from zendo_rl.game.episode import RuleClass
+from zendo_rl.game.belief import Belief, Catalogue
+from zendo_rl.game.episode import Episode, Observation, RuleClass
 from zendo_rl.game.families import tier_families
 from zendo_rl.game.seeding import digest, stream
 from zendo_rl.game.world import BASE_WORLD, ROW_WORLD, WIDE_WORLD, World
@@ -38,6 +38,13 @@ class Prior:
             classes, weights = [self.classes[i] for i in members], [self.weights[i] for i in members]
             self._catalogues[world] = Catalogue(world, classes, weights)
         return self._catalogues[world]
+
+    def belief(self, observation: Observation) -> Belief:
+        return self.catalogue(observation.world).belief(observation.evidence)
+
+    def beliefs(self, episode: Episode) -> list[Belief]:
+        """Before each turn, and at the end."""
+        return self.catalogue(episode.game.hidden.world).beliefs(episode)
 
     def weighted_sample(self) -> list[RuleClass]:
         """Each class with a chance in proportion to its weight, so all of them where weights are equal."""

@@ -34,12 +34,8 @@ class Card(Settings):
     flops: float = 0.0  # of all stages, rollouts included
 
     def rules(self) -> list[tuple[str, World]]:
-        return [
-            (rule, world)
-            for part in self.trained
-            for world in [World.from_json(part.world)]
-            for rule in part.rules
-        ]
+        worlds = [World.from_json(part.world) for part in self.trained]
+        return [(rule, world) for part, world in zip(self.trained, worlds) for rule in part.rules]
 
     def trained_classes(self) -> ClassSet:
         return ClassSet(self.rules())

@@ -1,27 +1,20 @@
-"""A Hugging Face folder, with full weights or a PEFT adapter. Imports no backend until asked to load."""
+"""A Hugging Face folder, with full weights or a PEFT adapter. Imports no backend."""
 
 import hashlib
 import json
 import re
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from zendo_rl.errors import UserError, located, require_extra
+from zendo_rl.errors import UserError, located
 from zendo_rl.files import read_text
 from zendo_rl.models.card import CARD_FILE, Card
 from zendo_rl.rollout.chat import ChatFormat
-from zendo_rl.rollout.samplers.base import Sampler, Sampling
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 BASE_FILE = "base_weights.txt"  # the digest of the weights that an adapter was trained on
 _SMALL_WEIGHTS = 100_000_000  # bytes
-
-
-class Loaded(NamedTuple):
-    precision: str
-    sampler: Callable[[], Sampler]
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -108,29 +101,6 @@ class Checkpoint:
     def default_capacity(self) -> int:
         """How many games to play at once."""
         return 256 if sum(path.stat().st_size for path in self.base.weight_files) < _SMALL_WEIGHTS else 32
-
-    def load(self, backend: str, sampling: Sampling, capacity: int | None = None) -> Loaded:
-        games = capacity or (512 if backend == "vllm" else self.default_capacity)
-        if backend == "mlx":
-            require_extra("mlx_lm", "mlx")
-            from zendo_rl.models.mlx_model import load_mlx_model, mlx_precision
-            from zendo_rl.rollout.samplers.mlx_sampler import MlxSampler
-
-            model, context = load_mlx_model(self), self.text_config["max_position_embeddings"]
-            return Loaded(mlx_precision(model), lambda: MlxSampler(model, context, sampling, games))
-        if backend == "vllm":
-            from zendo_rl.rollout.samplers.vllm_sampler import VllmSampler
-
-            if self.adapter:
-                self.check_text_only()
-            adapter, rank = (self.name, self.adapter["r"]) if self.adapter else (None, 0)
-            sampler = VllmSampler(self.base.name, adapter, rank, sampling, games)
-            return Loaded(str(self.text_config.get("dtype", "auto")), lambda: sampler)
-        from zendo_rl.models.torch_model import load_for_play
-        from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
-
-        model = load_for_play(self)
-        return Loaded(str(model.dtype).removeprefix("torch."), lambda: TorchSampler(model, sampling, games))
 
 
 def _download(name: str, weights: bool) -> Path:

@@ -9,7 +9,7 @@ from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import Failure
 from zendo_rl.rollout.dialects.base import Message
 from zendo_rl.rollout.prompter import Chat, ChatPrompter
-from zendo_rl.rollout.samplers.base import Sampling
+from zendo_rl.rollout.samplers.load import load_backend
 
 
 class Agent:
@@ -17,8 +17,8 @@ class Agent:
 
     def __init__(self, checkpoint: str, backend: str | None = None, **sampling: object) -> None:
         source = Checkpoint(checkpoint)
-        settings = Sampling.parse(source.card.sampling.model_dump() | sampling)
-        sampler = source.load(backend or default_backend(), settings, 1).sampler()
+        settings = source.card.sampling.updated(sampling)
+        sampler = load_backend(source, backend or default_backend(), settings, 1).sampler()
         self._player = ModelPlayer(sampler, ChatPrompter(source.chat(settings.thinking)), settings)
         self._calls = count()
         self.description = f"{source.label} (weights {source.digest}). {_training_claim(source)}"

@@ -111,7 +111,7 @@ def shown(observation: Observation, checks: dict[str, int], prior: Prior) -> Obs
     """The observation as the checks change it."""
     notices = []
     if "show" in checks:
-        notices.append(f"{len(prior.catalogue(observation.world).belief(observation.evidence))} fit")
+        notices.append(f"{len(prior.belief(observation))} fit")
     if "remind" in checks and observation.spare_experiments <= checks["remind"]:
         notices.append(f"budget {observation.budget}: submit soon")
     forced: Choice | None = (

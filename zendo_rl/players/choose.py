@@ -20,6 +20,7 @@ from zendo_rl.rollout.collector import Player
 from zendo_rl.rollout.dialects import DIALECTS
 from zendo_rl.rollout.prompter import ZendoPrompter
 from zendo_rl.rollout.samplers.base import Sampling
+from zendo_rl.rollout.samplers.load import Loaded, load_backend
 from zendo_rl.settings import Settings
 
 # A hosted model may reason whether asked to or not, and that counts against its limit.
@@ -38,6 +39,14 @@ class PlayerSpec(Settings):
     timeout: float = Field(default=600, gt=0)
     retries: int = Field(default=5, ge=0)
 
+    @property
+    def is_endpoint(self) -> bool:
+        return self.player.startswith(("http://", "https://"))
+
+    @property
+    def is_plugin(self) -> bool:
+        return ":" in self.player and not self.is_endpoint and not Path(self.player).exists()
+
 
 class Contestant:
     """A resolved player. Weights are loaded only when it first plays."""
@@ -46,11 +55,11 @@ class Contestant:
         self.spec, name = spec, spec.player
         self.checks = [Check.parse(check) for check in spec.checks]
         self.checkpoint: Checkpoint | None = None
-        if name.startswith(("http://", "https://")):
+        if spec.is_endpoint:
             if not spec.model:
                 raise UserError("an endpoint needs --model NAME")
             self.backend, dialect, sampling = "http", "json", HTTP_SAMPLING
-        elif name in STRATEGIES or (":" in name and not Path(name).exists()):
+        elif name in STRATEGIES or spec.is_plugin:
             self.backend, dialect, sampling = "scripted", "compact", Sampling()
         elif "/" not in name and not Path(name).exists():
             raise UserError(
@@ -62,7 +71,7 @@ class Contestant:
             self.backend = spec.backend or default_backend()
             dialect, sampling = self.checkpoint.card.dialect, self.checkpoint.card.sampling
         self.dialect = DIALECTS[spec.dialect or dialect]
-        self.sampling = Sampling.parse(sampling.model_dump() | spec.sampling)
+        self.sampling = sampling.updated(spec.sampling)
         if "gate" in dict(self.checks) and self.backend != "scripted" and not self.sampling.temperature:
             raise UserError("the gate resamples, so it needs a temperature above 0")
 
@@ -74,14 +83,13 @@ class Contestant:
         }
         if self.backend == "scripted":
             header["explain"] = self.spec.explain
-            if self.spec.player not in STRATEGIES:
+            if self.spec.is_plugin:
                 header["source"] = digest(source_of(self.spec.player))
         else:
             header |= {"model": self.spec.model or self.spec.player, "sampling": self.sampling.model_dump()}
         if self.backend == "http":
-            header["sampling"]["thinking"] = self.spec.sampling.get(
-                "thinking"
-            )  # None leaves it to the server
+            # None leaves it to the server.
+            header["sampling"]["thinking"] = self.spec.sampling.get("thinking")
         if self.checkpoint:
             # The same weights may be reached by many paths.
             header["player"] = header["model"] = self.checkpoint.label
@@ -90,9 +98,9 @@ class Contestant:
         return header | {"checks": [str(check) for check in self.checks]}
 
     @cached_property
-    def _loaded(self) -> Any:
+    def _loaded(self) -> Loaded:
         assert self.checkpoint
-        return self.checkpoint.load(self.backend, self.sampling, self.spec.concurrency)
+        return load_backend(self.checkpoint, self.backend, self.sampling, self.spec.concurrency)
 
     def player(self, prior: Prior) -> Player:
         """`prior` is what a scripted player may know. Checks know only its public part."""

@@ -19,9 +19,8 @@ def objection(rule: str, observation: Observation) -> tuple[str, str] | None:
     if contradicted:
         # A refuted rule always contradicts its own counterexample, so this finds those too.
         again = any(turn.action == Submit(rule) for turn in observation.turns)
-        return "refuted" if again else "contradiction", write_example(
-            Example(*contradicted), observation.world
-        )
+        example = write_example(Example(*contradicted), observation.world)
+        return "refuted" if again else "contradiction", example
     if not observation.experiments:
         return "no-experiment", "run an experiment first"
     return None
@@ -29,7 +28,7 @@ def objection(rule: str, observation: Observation) -> tuple[str, str] | None:
 
 def hand_off_note(reply: Reply, observation: Observation, prior: Prior) -> str:
     """Doubts too weak to send back, for a person who reviews the game."""
-    alive = len(prior.catalogue(observation.world).belief(observation.evidence))
+    alive = len(prior.belief(observation))
     doubts = [] if alive == 1 else [f"{alive} classes of the public prior fit the evidence"]
     doubts += [
         f"the reasoning cites a label for a scene never shown: {s}"

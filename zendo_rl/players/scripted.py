@@ -56,7 +56,7 @@ class Reasoner:
         self.prior, self.rng = prior, rng
 
     def belief(self, observation: Observation) -> Belief:
-        return self.prior.catalogue(observation.world).belief(observation.evidence)
+        return self.prior.belief(observation)
 
     def best_guess(self, belief: Belief) -> Submit:
         return Submit(self.rng.choice(belief.likeliest()).rule if len(belief) else "true")

@@ -54,10 +54,8 @@ class ZendoPrompter:
             return self.chat.first_prompt(self._system(observation.world), user)
         return self.chat.next_prompt(user)
 
-    def answer(self, turn: Turn, world: World, reasoning: bool = True) -> list[int]:
-        return self.chat.reply(
-            answer_text(self.dialect, turn, world), turn.reply.reasoning if reasoning else ""
-        )
+    def answer(self, turn: Turn, world: World) -> list[int]:
+        return self.chat.reply(answer_text(self.dialect, turn, world), turn.reply.reasoning)
 
     def _before(self, observation: Observation) -> list[int]:
         if self.starts_afresh(observation):

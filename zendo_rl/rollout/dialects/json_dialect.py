@@ -139,11 +139,8 @@ class JsonDialect:
             text(f'{opener}{name}":"') + f" {name.upper()}" for opener, name in zip(openers, ATTRIBUTES)
         )
         more = ' ("," piece)?' * (world.max_pieces - 1)
-        scene, rule, close = (
-            text('{"action":"experiment","scene":['),
-            text('{"action":"submit","rule":"'),
-            text('"}'),
-        )
+        scene = text('{"action":"experiment","scene":[')
+        rule, close = text('{"action":"submit","rule":"'), text('"}')
         return {
             "experiment": f'experiment: {scene} piece{more} "]}}"\npiece: {fields} {close}',
             "submit": f"submit: {rule} rule0 {close}",

@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from pydantic import Field
 
@@ -20,10 +20,11 @@ class Sampling(Settings):
     presence_penalty: float = 0.0
     max_answer_tokens: int = Field(default=192, ge=1)
     thinking: bool = False
-    thinking_budget: int = Field(
-        default=1024, ge=1
-    )  # then the reasoning is closed, and the model must answer
+    thinking_budget: int = Field(default=1024, ge=1)  # then the model must answer
     grammar: bool = False
+
+    def updated(self, changes: dict[str, Any]) -> "Sampling":
+        return Sampling.parse(self.model_dump() | changes)
 
 
 @dataclass(slots=True)

@@ -4,21 +4,24 @@ import json
 import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from zendo_rl.data.prior_files import load_prior
 from zendo_rl.errors import UserError, located
 from zendo_rl.eval.intervals import t_quantile
-from zendo_rl.eval.priors import load_prior
-from zendo_rl.files import CONFIGS, find_file, read_text, read_yaml
+from zendo_rl.files import CONFIGS, find_file, read_json_lines, read_yaml
 from zendo_rl.game.prior import DEV_CLASSES, check_tiers
 from zendo_rl.game.seeding import digest
 from zendo_rl.settings import Settings
+from zendo_rl.train.pipeline import Pipeline
 from zendo_rl.train.recipe import Recipe, recipe_from
 
 PLAN_LOG = "plan.jsonl"
+_PRIOR_DIGESTS = "prior_digests"
 
 
 class Plan(Settings):
@@ -44,9 +47,38 @@ class Plan(Settings):
                 stage.flops = self.flops
         return recipe
 
-    def seeds_of(self, *arms: str) -> list[int]:
-        extra = self.primary_seeds if set(arms) <= set(self.primary) else []
-        return list(dict.fromkeys(self.seeds + extra))
+    def pipeline(self, out: Path, seed: int, overwrite: bool = False) -> Pipeline:
+        return Pipeline(self.recipe_for(seed), out / f"seed-{seed}", overwrite_changed=overwrite)
+
+    def start_of(self, name: str) -> str | None:
+        return next(stage.get("start") for stage in self.recipe["stages"] if stage["name"] == name)
+
+    def lineage(self, name: str) -> list[str]:
+        """The stage, then the one that it starts from, and so on."""
+        start = self.start_of(name)
+        return [name, *(self.lineage(start) if start else ())]
+
+    @property
+    def evaluated(self) -> list[str]:
+        """The arms, each after the stage that it starts from, since a gain is measured from there."""
+        return list(dict.fromkeys(name for arm in self.arms for name in reversed(self.lineage(arm)[:2])))
+
+    def seeds_of(self, *names: str) -> list[int]:
+        primary = {*self.primary, *map(self.start_of, self.primary)}
+        return list(dict.fromkeys(self.seeds + (self.primary_seeds if set(names) <= primary else [])))
+
+    @property
+    def primary_design(self) -> tuple[Any, ...]:
+        """All of the plan that bears on the primary result."""
+        used = {name for arm in self.primary for name in self.lineage(arm)}
+        recipe = self.recipe | {"stages": [stage for stage in self.recipe["stages"] if stage["name"] in used]}
+        budgeted, seeds = used & set(self.arms), self.seeds_of(*self.primary)
+        return self.primary, recipe, self.flops, budgeted, seeds, self.tiers, self.games_per_class
+
+    @cached_property
+    def prior_digests(self) -> dict[str, str]:
+        """A prior's name doesn't tell if its file has changed."""
+        return {prior.name: digest(prior.classes, prior.weights) for prior in map(load_prior, self.priors)}
 
     @property
     def games(self) -> int:
@@ -78,6 +110,8 @@ def load_plan(name: str) -> tuple[str, Plan]:
         for first, second in pairs:
             if stages[first].flops != stages[second].flops:
                 raise UserError(f"{first} and {second} are compared, so they need the same flops")
+        if any(stage.output_dir for stage in stages.values()):
+            raise UserError("every seed would share that output_dir: choose the study's folder with --out")
         check_tiers(plan.tiers)
         for prior in plan.priors:
             load_prior(prior)
@@ -86,8 +120,8 @@ def load_plan(name: str) -> tuple[str, Plan]:
 
 def register(plan: Plan, out: Path) -> list[dict[str, Any]]:
     """Log the plan before anything runs. Returns every version so far: the first, then amendments."""
-    path, content = out / PLAN_LOG, plan.model_dump(mode="json")
-    versions = [json.loads(line) for line in read_text(path).splitlines()] if path.exists() else []
+    path, content = out / PLAN_LOG, plan.model_dump(mode="json") | {_PRIOR_DIGESTS: plan.prior_digests}
+    versions = read_json_lines(path) if path.exists() else []
     if not versions or versions[-1]["plan"] != content:
         versions.append(
             {
@@ -101,6 +135,10 @@ def register(plan: Plan, out: Path) -> list[dict[str, Any]]:
         with path.open("a", encoding="utf-8") as log:
             print(json.dumps(versions[-1]), file=log)
     return versions
+
+
+def plan_of(version: dict[str, Any]) -> Plan:
+    return Plan.parse({key: value for key, value in version["plan"].items() if key != _PRIOR_DIGESTS})
 
 
 def changes(old: Any, new: Any, path: str = "") -> Iterator[str]:

@@ -1,0 +1,132 @@
+"""Priors from files: a list of rules, or a YAML selection from the public families."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from zendo_rl.errors import UserError, located
+from zendo_rl.files import CONFIGS, find_file, read_text, read_yaml
+from zendo_rl.game.episode import RuleClass
+from zendo_rl.game.overlap import ClassSet, class_key
+from zendo_rl.game.prior import TIER_WORLDS, Prior, benchmark
+from zendo_rl.game.rules import rule_words
+from zendo_rl.game.space import check_enumerable
+from zendo_rl.game.world import BASE_WORLD, World
+from zendo_rl.settings import Settings
+
+MAX_RULES = 20_000
+
+
+class PriorFile(Settings):
+    world: str | dict[str, Any] | None = None  # a tier's name, a world file, or the world itself
+    families: list[str] | dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=list)
+    mentions: list[list[str]] = Field(default_factory=list)  # public classes that name all these values
+    rules: list[str] | dict[str, list[str]] = Field(default_factory=list)  # by family, if grouped
+
+
+def load_world(path: Path) -> World:
+    spec = read_yaml(path)
+    with located(path):
+        return World.from_json(spec)
+
+
+def load_excluded(names: Iterable[str]) -> list[Prior]:
+    """Priors to keep out of training, which must take their sealed classes with them."""
+    return [load_prior(name, with_sealed=True) for name in names]
+
+
+def load_prior(name: str, world: World | None = None, with_sealed: bool = False) -> Prior:
+    """Selections and shipped lists leave out sealed classes, unless wanted for exclusion from training."""
+    if name == "benchmark":
+        return benchmark()
+    path = find_file(name, CONFIGS / "priors", "prior")
+    lines = [line.partition("#")[0].strip() for line in read_text(path).splitlines()]
+    weights: dict[RuleClass, float] = {}
+    if path.suffix.lower() in (".yaml", ".yml"):
+        content = read_yaml(path)
+        with located(path):
+            spec = PriorFile.parse(content)
+            world = world or _world_of(spec, path)
+            weights = {cls: w for cls, w in _selected(spec).items() if with_sealed or cls.split != "sealed"}
+        groups = spec.rules if isinstance(spec.rules, dict) else {path.stem: spec.rules}
+        listed = [(rule, family, _line_of(rule, lines)) for family, rules in groups.items() for rule in rules]
+    else:
+        listed = [(line, path.stem, number) for number, line in enumerate(lines, 1) if line]
+    world = world or BASE_WORLD
+    if weights and listed:
+        raise UserError(f"{path}: give either rules, or families and mentions")
+    keeps_sealed = with_sealed or path.parent != CONFIGS / "priors"
+    weights |= {
+        cls: 1.0 for cls in _listed_classes(listed, world, path) if keeps_sealed or cls.split != "sealed"
+    }
+    if not weights:
+        raise UserError(f"{path} holds no rule")
+    return Prior(path.stem, weights, list(weights.values()))
+
+
+def _world_of(spec: PriorFile, path: Path) -> World | None:
+    if spec.world is not None and not spec.rules:
+        raise UserError("`world` goes with `rules`: families and mentions select from the benchmark's worlds")
+    if isinstance(spec.world, str):
+        return TIER_WORLDS.get(spec.world.upper()) or load_world(path.parent / spec.world)
+    return None if spec.world is None else World.from_json(spec.world)
+
+
+def _line_of(rule: str, lines: list[str]) -> int:
+    start = rule.partition("\n")[0].strip()
+    whole = re.compile(rf"(?<![^\s\[,'\"]){re.escape(start)}['\",\]\s]*$")
+    return next((number for number, line in enumerate(lines, 1) if whole.search(line)), 1)
+
+
+def _selected(spec: PriorFile) -> dict[RuleClass, float]:
+    named = spec.families if isinstance(spec.families, dict) else dict.fromkeys(spec.families, 1.0)
+    families = {family.strip().lower(): weight for family, weight in named.items()}
+    if unknown := families.keys() - {cls.family for cls in benchmark().classes}:
+        raise UserError(f"unknown family {min(unknown)}")
+    mentions = [{value.strip().lower() for value in values} for values in spec.mentions]
+    for value in set().union(*mentions):
+        if value.upper() not in BASE_WORLD.vocabulary:
+            raise UserError(f"unknown value {value.upper()}")
+    return {
+        cls: families.get(cls.family, 1.0)
+        for cls in benchmark().classes
+        if cls.family in families or any(values <= set(rule_words(cls.rule)) for values in mentions if values)
+    }
+
+
+@cache
+def _benchmark_split(split: str) -> ClassSet:
+    return ClassSet((cls.rule, cls.world) for cls in benchmark().classes if cls.split == split)
+
+
+def _listed_classes(listed: list[tuple[str, str, int]], world: World, path: Path) -> list[RuleClass]:
+    """One class for rules that are equivalent. A benchmark class keeps the benchmark's split."""
+    with located(path):
+        check_enumerable(world)
+        if len(listed) > MAX_RULES:
+            raise UserError(f"a prior holds at most {MAX_RULES:,} rules")
+    distinct: dict[int, tuple[str, str]] = {}
+    for text, family, line in listed:
+        with located(f"{path}, line {line}"):
+            key = class_key(text, world, world)
+            if key is None:
+                raise UserError("the rule is constant: it gives every scene the same label")
+        distinct.setdefault(key, (_tidy(text, world), family))
+
+    def split(rule: str) -> str:
+        return next(
+            (s for s in ("sealed", "dev", "train") if _benchmark_split(s).holds(rule, world)), "held-out"
+        )
+
+    tier = f"prior-{path.stem}" if path.stem in TIER_WORLDS else path.stem
+    return [RuleClass(rule, world, tier, family, split(rule)) for rule, family in distinct.values()]
+
+
+def _tidy(rule: str, world: World) -> str:
+    """One spelling, since a rule's text seeds its games."""
+    words = [word.upper() if word.upper() in world.vocabulary else word for word in rule_words(rule)]
+    return " ".join(words).replace("( ", "(").replace(" )", ")")

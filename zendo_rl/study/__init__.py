@@ -1,0 +1,1 @@
+"""Planned experiments: several arms and seeds, trained, evaluated and reported together."""

@@ -1,0 +1,130 @@
+"""A study's one report, in Markdown."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from zendo_rl.eval.compare import NO_DIFFERENCE, paired_estimate
+from zendo_rl.eval.evaluation import UNSEEN
+from zendo_rl.eval.intervals import Estimate, t_interval
+from zendo_rl.eval.reading import COLUMNS
+from zendo_rl.eval.score import tiers_name
+from zendo_rl.eval.tables import percent
+from zendo_rl.study.outcomes import Outcome, across_seeds, differences_by_seed, gap_across_seeds, read_outcome
+from zendo_rl.study.plan import Plan, plan_of
+
+UNEQUAL_COMPUTE = 1.05
+
+Outcomes = dict[str, dict[int, Outcome]]  # by stage, then by seed
+Row = dict[str, object]  # by column
+
+
+def write_study_report(plan: Plan, versions: list[dict[str, Any]], out: Path) -> Path:
+    registered, *amendments = versions
+    outcomes = {
+        name: {seed: read_outcome(plan, out, name, seed) for seed in plan.seeds_of(name)}
+        for name in plan.evaluated
+    }
+    as_planned = plan.primary_design == plan_of(registered).primary_design
+    labelled = [("**primary**" if as_planned else "primary, as amended", plan.primary)]
+    labelled += [("exploratory", pair) for pair in plan.exploratory]
+    parts = [
+        f"# Study: {out.name}",
+        f"Plan `{registered['digest']}` was recorded at {registered['time']}, expecting to detect "
+        f"{100 * registered['detectable']:.1f} points in its primary comparison. Each arm played "
+        f"{plan.games:,} dev games of {tiers_name(plan.tiers)} for each seed. "
+        "Intervals are 95%, over seeds and classes.",
+        *map(_amendment, amendments),
+        "## Comparisons",
+        "Exploratory intervals are not corrected for their number.",
+        _table({"": label, **_comparison_row(plan, outcomes, *pair)} for label, pair in labelled),
+        "## Arms and their starts",
+        "Equal FLOPs are not equal games: GRPO skips a group with no signal, so a sparse reward buys more.",
+        _table(_stage_row(plan, name, list(by_seed.values())) for name, by_seed in outcomes.items()),
+        "## Crossover",
+        "Wins in %, as the mean over seeds, on the n classes that were never trained on and need no new "
+        "words. A reading is given where every seed has it.",
+        _table(
+            row for name, by_seed in outcomes.items() for row in _crossover_rows(name, list(by_seed.values()))
+        ),
+    ]
+    (out / "report.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    return out / "report.md"
+
+
+def _amendment(version: dict[str, Any]) -> str:
+    return "\n- ".join([f"**Amendment** `{version['digest']}`, at {version['time']}:\n", *version["changes"]])
+
+
+def _comparison_row(plan: Plan, outcomes: Outcomes, first: str, second: str) -> Row:
+    seeds = plan.seeds_of(first, second)
+    before, after = ([outcomes[name][seed] for seed in seeds] for name in (first, second))
+    by_seed = differences_by_seed(plan, before, after)
+    difference = across_seeds(by_seed) if by_seed else None
+    interval = difference and t_interval(difference)
+    verdict = NO_DIFFERENCE if difference else "withheld: too many games are unfinished"
+    if interval and not interval[0] <= 0 <= interval[1]:
+        verdict = f"{second if interval[0] > 0 else first} is better"
+    # Budgets are equal, but `max_steps` can end an arm sooner, and its last step can overrun.
+    spent = sum(one.flops for one in after) / sum(one.flops for one in before)
+    if max(spent, 1 / spent) > UNEQUAL_COMPUTE:
+        verdict += f"; unequal compute: {second} had {spent:.2f} times the FLOPs"
+    return {
+        "Arms": f"{second} - {first}",
+        "Seeds": len(seeds),
+        "Difference, points": _signed(difference),
+        "Verdict": verdict,
+    }
+
+
+def _stage_row(plan: Plan, name: str, outcomes: list[Outcome]) -> Row:
+    by_seed, dev = differences_by_seed(plan, None, outcomes), [outcome.sets["dev"] for outcome in outcomes]
+    wins = across_seeds(by_seed) if by_seed else None
+    interval = [min(1, max(0, end)) for end in (wins and t_interval(wins)) or ()]
+    return {
+        "Stage": name,
+        "From": plan.start_of(name) or "",
+        "Wins, %": percent({"estimate": wins and wins.estimate, "ci": interval}),
+        "By seed": ", ".join(_points([paired_estimate(seed).estimate]) for seed in by_seed or ()),
+        "Experiments": _mean([one["behaviour"]["experiments"] for one in dev]),
+        "Alive at stop": _mean([one["behaviour"]["alive_at_stop"] for one in dev]),
+        "No submission, %": _points([one["behaviour"]["never_submit"] for one in dev]),
+        "Seen less unseen": _signed(gap_across_seeds([one["gap"] for one in dev])),
+        "FLOPs": f"{fmean(outcome.flops for outcome in outcomes):.2e}",
+        "Games played or collected": f"{fmean(outcome.games for outcome in outcomes):,.0f}",
+    }
+
+
+def _crossover_rows(name: str, outcomes: list[Outcome]) -> Iterable[Row]:
+    for games in outcomes[0].sets:
+        played = [outcome.sets[games] for outcome in outcomes]
+        parts = [one["parts"][UNSEEN] for one in played if UNSEEN in one["parts"]]
+        if parts:
+            conditions = [part["conditions"] for part in parts]
+            agreed = [found for found in parts[0]["reading"] if all(found in p["reading"] for p in parts)]
+            yield {
+                "Stage": name,
+                "Games": f"{games} (held out)" if all(one["held_out"] for one in played) else games,
+                "n": round(fmean(one["own"]["classes"] for one in conditions)),
+                **{column: _points([one[column]["estimate"] for one in conditions]) for column in COLUMNS},
+                "Reading": "; ".join(agreed) or "the seeds disagree",
+            }
+
+
+def _table(rows: Iterable[Row]) -> str:
+    rows = list(rows)
+    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def _signed(found: Estimate | None) -> str:
+    return percent({"estimate": found and found.estimate, "ci": found and t_interval(found)}, signed=True)
+
+
+def _mean(values: Sequence[Any]) -> str:
+    return "-" if None in values else f"{fmean(values):.1f}"
+
+
+def _points(values: Sequence[Any]) -> str:
+    return _mean([None if value is None else 100 * value for value in values])
