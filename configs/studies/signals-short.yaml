@@ -1,5 +1,4 @@
 # The primary question of signals.yaml alone, on one tier.
-# NOT RUN: only checked with --dry-run.
 recipe:
   model: tiny
   optimizer: muon

@@ -9,13 +9,14 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
-from support import BIN, NOISE, ROOT, SHAPES, SMALL_RECIPE, cli, cli_error, cli_json, lines
+from support import BIN, NOISE, ROOT, SHAPES, SMALL_RECIPE, cli, cli_error, cli_json, lines, write_lines
 
 from zendo_rl.files import CONFIGS
 from zendo_rl.game.prior import benchmark
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.train.launch import launch
 from zendo_rl.train.ledger import Ledger
+from zendo_rl.train.sft import _tokens_read
 
 BRIEF = (
     "--max_steps",
@@ -124,6 +125,23 @@ def test_nothing_overwrites_an_earlier_result_unasked():
     Path("mine/sft").mkdir(parents=True)
     Path("mine/sft/notes.txt").write_text("keep")
     assert "not a stage's" in cli_error(*command, "--out", "mine", "--overwrite")
+
+
+@pytest.mark.parametrize(
+    ("setting", "name"),
+    [
+        (("--rewards", "{mine.py:reward: 1}"), "reward"),
+        (("--data", "[{player: mine.py:Teacher, games: 30}]"), "Teacher"),
+    ],
+)
+def test_a_stage_is_not_kept_once_the_code_that_trained_it_is_edited(setting, name):
+    code = "from zendo_rl.players.scientist import Scientist as Teacher\nreward = lambda episode, beliefs: {}"
+    command = ("pipeline", "--config", SMALL_RECIPE, *BRIEF, *setting)
+    Path("mine.py").write_text(code.format(1))
+    cli(*command)
+    cli(*command)
+    Path("mine.py").write_text(code.format(2))
+    assert f"inputs.mine.py:{name} was" in cli_error(*command)
 
 
 def test_grpo_with_no_arguments_makes_the_missing_sft_first(monkeypatch, capsys):
@@ -277,6 +295,15 @@ def test_dagger_and_expert_iteration_go_on_from_the_student(trained):
     assert header["weights"] == Checkpoint(trained / "sft").digest
     added = Checkpoint("runs/small/sft").card.games - Checkpoint(trained / "sft").card.games
     assert added == 8 + sum(game["outcome"] == "win" for game in own_games)
+
+
+def test_a_students_refused_games_count_towards_its_flops():
+    run = Path("gated.jsonl")
+    turns = [{"usage": [10, 5]}, {"usage": [20, 7]}, {"action": "refusal"}]
+    cli("collect", "--player", "hasty", "--tiers", "T2", "--first", 1, "--out", run)
+    header, game = lines(run)
+    write_lines(run, [header, game | {"turns": [game["turns"][0] | turn for turn in turns]}])
+    assert (_tokens_read(run, append_only=True), _tokens_read(run, append_only=False)) == (27, 42)
 
 
 def test_wandb_goes_offline_without_a_key_and_dev_is_played_during_training(trained, monkeypatch, tmp_path):
