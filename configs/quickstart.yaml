@@ -1,6 +1,6 @@
 # From nothing to a scored model, on two CPU cores.
 model: tiny
-tiny: {num_key_value_heads: 1}  # learns as well as two, with half the cache to read
+tiny: {model_type: qwen3}
 seed: 0
 optimizer: muon
 exclude: [unseen-pairs]
@@ -9,14 +9,15 @@ report: [sft, grpo]
 
 stages:
   - name: sft
-    tiers: {T1: 0.4, T2: 1, T3: 1.3, T4: 0.7, T5: 1.3, T6: 1}
+    tiers: {T1: 0.3, T2: 0.9, T3: 1.2, T4: 0.7, T5: 1.5, T6: 1.1}
     data:
-      - {player: scientist, games: 27000}
-      - {player: fallible, games: 3000}
-    max_steps: 3200
+      - {player: scientist, games: 22000}
+      - {player: fallible, games: 2000}
+    max_steps: 2800
     per_device_train_batch_size: 8
     gradient_accumulation_steps: 2
     learning_rate: 3e-3
+    weight_decay: 0.15
     warmup_steps: 30
     lr_scheduler_type: warmup_stable_decay
     lr_scheduler_kwargs: {num_decay_steps: 1600, decay_type: linear}
@@ -28,7 +29,7 @@ stages:
     tiers: {T1: 0.1, T2: 0.4, T3: 0.4, T4: 0.4, T5: 2, T6: 1.5}
     rewards: {win: 1}
     max_game_tokens: 448
-    max_steps: 120
+    max_steps: 100
     num_generations: 8
     per_device_train_batch_size: 32
     gradient_accumulation_steps: 4
