@@ -71,7 +71,7 @@ class Pipeline:
         for name in names:
             stage = self.recipe.stages[name]
             trainer_arguments(stage, self.folder(name), parameters=0)
-            _inputs(stage)
+            input_digests(stage)
 
     def run(self, name: str, play_dev: bool = True) -> None:
         stage, folder, main = self.recipe.stages[name], self.folder(name), PartialState().is_main_process
@@ -101,7 +101,7 @@ class Pipeline:
 
     def _claim(self, stage: Stage, folder: Path, start: Checkpoint | None) -> None:
         """Make the folder this stage's, unless it holds other work."""
-        inputs = _inputs(stage)
+        inputs = input_digests(stage)
         config = stage.flat() | {"inputs": {"start_weights": start and start.digest, **inputs}}
         if start and folder.resolve() in (
             start.folder,
@@ -127,6 +127,9 @@ class Pipeline:
                 or any(folder.glob("traces-*"))
             )
             if stage.name in self.overwrite or (differences and (self.overwrite_changed or not has_work)):
+                for source in stage.data:
+                    if not source.file and source.player != STUDENT:
+                        Contestant(source)  # a teacher that is gone must not cost the stage that it taught
                 with locked(folder / ".lock-0"):
                     shutil.rmtree(folder)
                 self.dev_file(stage.name).unlink(missing_ok=True)
@@ -145,7 +148,7 @@ def _essential(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key not in _HARMLESS}
 
 
-def _inputs(stage: Stage) -> dict[str, str]:
+def input_digests(stage: Stage) -> dict[str, str]:
     """Digests of the files that a stage reads, since their names don't tell if they changed."""
     found = {name: digest(*(cls.rule for cls in load_prior(name).classes)) for name in stage.exclude or ()}
     plugins = [name for name in (*stage.rewards, stage.env) if name and ":" in name]

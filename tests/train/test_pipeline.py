@@ -144,6 +144,13 @@ def test_a_stage_is_not_kept_once_the_code_that_trained_it_is_edited(setting, na
     assert f"inputs.mine.py:{name} was" in cli_error(*command)
 
 
+def test_overwriting_keeps_a_stage_whose_teacher_is_gone():
+    command = ("pipeline", "--config", SMALL_RECIPE, *BRIEF)
+    cli(*command)
+    assert "no such checkpoint" in cli_error(*command, "--data", "[{player: ./teacher}]", "--overwrite")
+    assert Checkpoint("runs/small/sft").card.games == 30
+
+
 def test_grpo_with_no_arguments_makes_the_missing_sft_first(monkeypatch, capsys):
     recipe = yaml.safe_load(SMALL_RECIPE.read_text()) | {"dev_first": 1, "sampling": {"max_answer_tokens": 2}}
     recipe["stages"][0] |= {"max_steps": 2, "data": [{"games": 10}]}

@@ -7,7 +7,8 @@ from support import cli, cli_error, lines
 
 from zendo_rl.files import CONFIGS
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.study.plan import Plan, changes, load_plan, register
+from zendo_rl.study.plan import Plan, load_plan
+from zendo_rl.study.registration import changes, primary_design, register
 
 
 def test_a_study_shares_stages_spends_equally_resumes_and_shows_amendments(trained):
@@ -108,16 +109,22 @@ def test_an_amendment_names_every_change_in_full():
 )
 def test_which_amendments_touch_the_primary_comparison(change, same):
     _, plan = load_plan("signals")
-    assert (plan.model_copy(update=change).primary_design == plan.primary_design) == same
+    register(plan, Path())
+    planned, amended = register(Plan.parse(plan.model_dump() | change), Path())
+    assert (primary_design(planned) == primary_design(amended)) == same
 
 
-def test_an_edited_prior_is_an_amendment():
-    for color in ("RED", "RED", "BLUE"):
+def test_editing_a_file_that_the_plan_names_is_an_amendment():
+    content = load_plan("signals-short")[1].model_dump() | {"priors": ["mine.txt"]}
+    content["recipe"]["stages"][-1]["rewards"] = {"mine.py:reward": 1}
+    for color, reward in (("RED", 1), ("RED", 1), ("BLUE", 1), ("BLUE", 2)):
         Path("mine.txt").write_text(f"(exists x (= (color x) {color}))")
-        versions = register(
-            Plan.parse(load_plan("signals")[1].model_dump() | {"priors": ["mine.txt"]}), Path()
-        )
-    assert len(versions) == 2 and versions[1]["changes"][0].startswith("`prior_digests.mine` was")
+        Path("mine.py").write_text(f"reward = lambda episode, beliefs: {reward}")
+        versions = register(Plan.parse(content), Path())
+    planned, new_prior, new_reward = versions
+    assert new_prior["changes"][0].startswith("`digests.priors.mine` was")
+    assert new_reward["changes"][0].startswith("`digests.stages.hasty-win-stop.mine.py:reward` was")
+    assert primary_design(planned) == primary_design(new_prior) != primary_design(new_reward)
 
 
 @pytest.mark.parametrize("path", sorted((CONFIGS / "studies").iterdir()), ids=lambda path: path.stem)

@@ -1,9 +1,6 @@
-"""A study's plan, and the record of any change to it."""
+"""A study's plan."""
 
-import json
 import math
-from collections.abc import Iterator
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,15 +10,12 @@ from pydantic import Field
 from zendo_rl.data.prior_files import load_prior
 from zendo_rl.errors import UserError, located
 from zendo_rl.eval.intervals import t_quantile
-from zendo_rl.files import CONFIGS, find_file, read_json_lines, read_yaml
+from zendo_rl.files import CONFIGS, find_file, read_yaml
 from zendo_rl.game.prior import DEV_CLASSES, check_tiers
 from zendo_rl.game.seeding import digest
 from zendo_rl.settings import Settings
 from zendo_rl.train.pipeline import Pipeline
 from zendo_rl.train.recipe import Recipe, recipe_from
-
-PLAN_LOG = "plan.jsonl"
-_PRIOR_DIGESTS = "prior_digests"
 
 
 class Plan(Settings):
@@ -51,7 +45,7 @@ class Plan(Settings):
         return Pipeline(self.recipe_for(seed), out / f"seed-{seed}", overwrite_changed=overwrite)
 
     def start_of(self, name: str) -> str | None:
-        return next(stage.get("start") for stage in self.recipe["stages"] if stage["name"] == name)
+        return next(self.recipe | own for own in self.recipe["stages"] if own["name"] == name).get("start")
 
     def lineage(self, name: str) -> list[str]:
         """The stage, then the one that it starts from, and so on."""
@@ -66,14 +60,6 @@ class Plan(Settings):
     def seeds_of(self, *names: str) -> list[int]:
         primary = {*self.primary, *map(self.start_of, self.primary)}
         return list(dict.fromkeys(self.seeds + (self.primary_seeds if set(names) <= primary else [])))
-
-    @property
-    def primary_design(self) -> tuple[Any, ...]:
-        """All of the plan that bears on the primary result."""
-        used = {name for arm in self.primary for name in self.lineage(arm)}
-        recipe = self.recipe | {"stages": [stage for stage in self.recipe["stages"] if stage["name"] in used]}
-        budgeted, seeds = used & set(self.arms), self.seeds_of(*self.primary)
-        return self.primary, recipe, self.flops, budgeted, seeds, self.tiers, self.games_per_class
 
     @cached_property
     def prior_digests(self) -> dict[str, str]:
@@ -116,43 +102,3 @@ def load_plan(name: str) -> tuple[str, Plan]:
         for prior in plan.priors:
             load_prior(prior)
     return path.stem, plan
-
-
-def register(plan: Plan, out: Path) -> list[dict[str, Any]]:
-    """Log the plan before anything runs. Returns every version so far: the first, then amendments."""
-    path, content = out / PLAN_LOG, plan.model_dump(mode="json") | {_PRIOR_DIGESTS: plan.prior_digests}
-    versions = read_json_lines(path) if path.exists() else []
-    if not versions or versions[-1]["plan"] != content:
-        versions.append(
-            {
-                "time": datetime.now(UTC).isoformat(timespec="seconds"),
-                "digest": digest(json.dumps(content, sort_keys=True)),
-                "detectable": plan.detectable,
-                "changes": list(changes(versions[-1]["plan"], content)) if versions else [],
-                "plan": content,
-            }
-        )
-        with path.open("a", encoding="utf-8") as log:
-            print(json.dumps(versions[-1]), file=log)
-    return versions
-
-
-def plan_of(version: dict[str, Any]) -> Plan:
-    return Plan.parse({key: value for key, value in version["plan"].items() if key != _PRIOR_DIGESTS})
-
-
-def changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    """Every difference between two plans, in full. Stages are matched by name."""
-    if old == new:
-        return
-    if path == "recipe.stages":
-        old, new = ({stage["name"]: stage for stage in stages} for stages in (old, new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from changes(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
-    elif old is None:
-        yield f"`{path}` is new: `{json.dumps(new)}`"
-    elif isinstance(old, list) and isinstance(new, list) and new[: len(old)] == old:
-        yield f"`{path}` gains `{json.dumps(new[len(old) :])}`"
-    else:
-        yield f"`{path}` was `{json.dumps(old)}`, now `{json.dumps(new)}`"

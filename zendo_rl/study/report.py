@@ -12,7 +12,8 @@ from zendo_rl.eval.reading import COLUMNS
 from zendo_rl.eval.score import tiers_name
 from zendo_rl.eval.tables import percent
 from zendo_rl.study.outcomes import Outcome, across_seeds, differences_by_seed, gap_across_seeds, read_outcome
-from zendo_rl.study.plan import Plan, plan_of
+from zendo_rl.study.plan import Plan
+from zendo_rl.study.registration import primary_design
 
 UNEQUAL_COMPUTE = 1.05
 
@@ -26,7 +27,7 @@ def write_study_report(plan: Plan, versions: list[dict[str, Any]], out: Path) ->
         name: {seed: read_outcome(plan, out, name, seed) for seed in plan.seeds_of(name)}
         for name in plan.evaluated
     }
-    as_planned = plan.primary_design == plan_of(registered).primary_design
+    as_planned = primary_design(versions[-1]) == primary_design(registered)
     labelled = [("**primary**" if as_planned else "primary, as amended", plan.primary)]
     labelled += [("exploratory", pair) for pair in plan.exploratory]
     parts = [
@@ -113,7 +114,8 @@ def _crossover_rows(name: str, outcomes: list[Outcome]) -> Iterable[Row]:
 
 
 def _table(rows: Iterable[Row]) -> str:
-    rows = list(rows)
+    if not (rows := list(rows)):
+        return "None."
     lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 

@@ -19,7 +19,8 @@ from zendo_rl.eval.gamesets import evaluation_games
 from zendo_rl.files import locked
 from zendo_rl.models.hardware import torch_device
 from zendo_rl.study.outcomes import evaluation_folder
-from zendo_rl.study.plan import Plan, load_plan, register
+from zendo_rl.study.plan import Plan, load_plan
+from zendo_rl.study.registration import register
 from zendo_rl.study.report import write_study_report
 from zendo_rl.train.dry_run import dry_run
 
