@@ -13,7 +13,7 @@ stages:
     per_device_train_batch_size: 8
     gradient_accumulation_steps: 2
     learning_rate: 3e-3
-    weight_decay: 0.3
+    weight_decay: 1.0
     warmup_steps: 30
     lr_scheduler_type: warmup_stable_decay
     lr_scheduler_kwargs: {num_decay_steps: 650, decay_type: linear}
