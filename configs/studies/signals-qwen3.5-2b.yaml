@@ -1,5 +1,6 @@
 # Which traces teach, which signal cures haste, and what RL adds to a good start. Qwen3.5-2B on one H100.
 # NOT RUN: only checked with --dry-run. The learning rates and the budget are starting points.
+# Every arm gets the one budget, `scientist` and `bayes` too.
 recipe:
   model: Qwen/Qwen3.5-2B
   lora: {rank: 32, alpha: 64}
