@@ -94,19 +94,24 @@ def _bootstrap(differences: Sequence[Difference]) -> tuple[float, float] | None:
     return (low, high) if high - low > 1e-12 else None
 
 
-def _results(run: RunFile) -> dict[str, Result]:
-    """Keyed by all that makes a game the same game."""
-    return {
-        digest(
-            r["id"], r["rule"], r["tier"], r["family"], r.get("seeds"), run.worlds.get(r["tier"])
-        ): Result.of_record(r)
-        for r in run.records()
-    }
+class Played:
+    """A run, read once for all the pairs that it is in."""
+
+    def __init__(self, name: str, run: RunFile) -> None:
+        self.name, self.run = name, run
+        # Keyed by all that makes a game the same game.
+        self.results = {
+            digest(
+                r["id"], r["rule"], r["tier"], r["family"], r.get("seeds"), run.worlds.get(r["tier"])
+            ): Result.of_record(r)
+            for r in run.records()
+        }
 
 
-def _pairs(first: RunFile, second: RunFile) -> tuple[list[tuple[Result, Result]], int]:
+def _pairs(one: Played, other: Played) -> tuple[list[tuple[Result, Result]], int]:
     """The games that both finished, and how many were planned."""
-    a, b = _results(first), _results(second)
+    first, second = one.run, other.run
+    a, b = one.results, other.results
     if any(first.worlds.get(result.tier) != second.worlds.get(result.tier) for result in a.values()):
         raise UserError(f"{first.path} and {second.path} are in different worlds")
     sets = first.header.get("games"), second.header.get("games")
@@ -123,18 +128,16 @@ def _pairs(first: RunFile, second: RunFile) -> tuple[list[tuple[Result, Result]]
     return pairs, planned
 
 
-def measure(
-    first: RunFile, second: RunFile, names: tuple[str, str], tiers: Sequence[str] | None = None
-) -> Measured:
+def measure(first: Played, second: Played, tiers: Sequence[str] | None = None) -> Measured:
     pairs, planned = _pairs(first, second)
     played = {result.tier for result, _ in pairs}
     if missing := set(tiers or ()) - played:
         raise UserError(f"these runs have no game of tier {min(missing)}")
-    over = tiers or headline_tiers(first.header, played)
-    conditions = {key: [first.header.get(key), second.header.get(key)] for key in _CONDITIONS}
+    over = tiers or headline_tiers(first.run.header, played)
+    conditions = {key: [first.run.header.get(key), second.run.header.get(key)] for key in _CONDITIONS}
     about = {
-        "first": names[0],
-        "second": names[1],
+        "first": first.name,
+        "second": second.name,
         "over": tiers_name(over),
         "tiers": over,
         "unpaired_games": planned - len(pairs),
@@ -145,7 +148,8 @@ def measure(
 
 def compare(runs: Sequence[RunFile], tiers: Sequence[str] | None = None) -> list[Summary]:
     """Every pair of runs, with Holm's correction across them."""
-    return judge([measure(a, b, (str(a.path), str(b.path)), tiers) for a, b in combinations(runs, 2)])
+    played = [Played(str(run.path), run) for run in runs]
+    return judge([measure(first, second, tiers) for first, second in combinations(played, 2)])
 
 
 def judge(measured: Sequence[Measured]) -> list[Summary]:

@@ -13,7 +13,7 @@ import orjson
 
 from zendo_rl.errors import UserError
 from zendo_rl.eval.collect import collect_run
-from zendo_rl.eval.compare import Measured, judge, measure
+from zendo_rl.eval.compare import Measured, Played, judge, measure
 from zendo_rl.eval.crossover import Experiments, crossover, given_evidence
 from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.gamesets import GameSet, listed_games
@@ -159,10 +159,12 @@ class Evaluation:
         for set_name, games in sets.items():
             family = on_benchmark if games is self.benchmark_games else on_priors
             runs = {name: RunFile(self._path(name, set_name)) for name in names}
-            scored = [name for name, run in runs.items() if "withheld" not in score(run)["headline"]]
+            scored = [
+                Played(name, run) for name, run in runs.items() if "withheld" not in score(run)["headline"]
+            ]
             for first, second in combinations(scored, 2):
                 with suppress(UserError):  # too few games are finished in both, as the scores show
-                    about, differences = measure(runs[first], runs[second], (first, second))
+                    about, differences = measure(first, second)
                     family.append(({"set": set_name, **about}, differences))
         return judge(on_benchmark) + judge(on_priors)
 

@@ -28,22 +28,22 @@ class Outcome(NamedTuple):
     games: int
 
 
-def evaluation_folder(plan: Plan, stage_folder: Path) -> Path:
+def evaluation_folder(plan: Plan, checkpoint: Checkpoint) -> Path:
     """Named by all that it depends on, so that a change neither reuses nor harms an earlier one."""
-    checkpoint = Checkpoint(stage_folder)
     player = digest(checkpoint.digest, checkpoint.card.model_dump_json())
     name = digest(player, plan.tiers, plan.games_per_class, plan.prior_digests, plan.classes_per_prior)
-    return stage_folder.parent / "eval" / f"{stage_folder.name}-{name[:8]}"
+    return checkpoint.folder.parent / "eval" / f"{checkpoint.folder.name}-{name[:8]}"
 
 
 def read_outcome(plan: Plan, out: Path, name: str, seed: int) -> Outcome:
     folders, start = plan.pipeline(out, seed).folder, plan.start_of(name)
-    evaluation = evaluation_folder(plan, folders(name))
+    checkpoint = Checkpoint(folders(name))
+    evaluation = evaluation_folder(plan, checkpoint)
     sets = json.loads(read_text(evaluation / RESULTS_FILE))["players"][0]["sets"]
     results = {
         game["id"]: Result.of_record(game) for game in RunFile(evaluation / sets["dev"]["file"]).records()
     }
-    before, after = Checkpoint(folders(start)).card if start else Card(), Checkpoint(folders(name)).card
+    before, after = Checkpoint(folders(start)).card if start else Card(), checkpoint.card
     return Outcome(sets, results, after.flops - before.flops, after.games - before.games)
 
 

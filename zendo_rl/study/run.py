@@ -101,8 +101,10 @@ def _run_job(plan: Plan, out: Path, overwrite: bool, job: Job) -> None:
             pipeline.check([name])
             pipeline.run(name, play_dev=False)
             return
-        folder = evaluation_folder(plan, pipeline.folder(name))
+        contestant = pipeline.contestant(name)
+        assert contestant.checkpoint
+        folder = evaluation_folder(plan, contestant.checkpoint)
         if not (folder / RESULTS_FILE).exists():
             games = evaluation_games("dev", tiers=plan.tiers, copies=plan.games_per_class)
             priors = list(map(load_prior, plan.priors))
-            Evaluation([pipeline.contestant(name)], games, priors, folder, plan.classes_per_prior).run()
+            Evaluation([contestant], games, priors, folder, plan.classes_per_prior).run()
