@@ -27,15 +27,15 @@ class Result(NamedTuple):
     value: float | None  # 1 for a win, or a chance of one; None if unfinished
 
     @staticmethod
-    def of_class(hidden: RuleClass, value: float | None) -> "Result":
+    def of_class(hidden: RuleClass, value: float | None) -> Result:
         return Result(hidden.tier, hidden.family, hidden.rule, value)
 
     @staticmethod
-    def of_episode(episode: Episode) -> "Result":
+    def of_episode(episode: Episode) -> Result:
         return Result.of_class(episode.game.hidden, _VALUES[episode.outcome])
 
     @staticmethod
-    def of_record(record: Record) -> "Result":
+    def of_record(record: Record) -> Result:
         return Result(record["tier"], record["family"], record["rule"], _VALUES[record["outcome"]])
 
 

@@ -38,7 +38,7 @@ def run_label(arguments: Namespace) -> None:
         try:
             if line.strip():
                 scenes.append(world.scene_from_json(json.loads(line)))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise UserError(f"{path}, line {number}: not valid JSON") from None
         except UserError as error:
             raise UserError(f"{path}, line {number}: {error}") from None

@@ -42,14 +42,14 @@ class Catalogue:
         labels = self.labels([self.space.index(scene) for scene, _ in evidence], classes)
         return labels == np.array([label for _, label in evidence])[:, None]
 
-    def beliefs(self, episode: Episode) -> list["Belief"]:
+    def beliefs(self, episode: Episode) -> list[Belief]:
         """The belief before each turn, and then at the end."""
         alive, fits_EC = self._history(episode.evidence)
         fits_so_far = np.logical_and.accumulate(fits_EC)
         latest = accumulate((turn.example is not None for turn in episode.turns), initial=1)
         return [Belief(self, alive[fits_so_far[example]]) for example in latest]
 
-    def belief(self, evidence: Sequence[Example]) -> "Belief":
+    def belief(self, evidence: Sequence[Example]) -> Belief:
         alive, fits_EC = self._history(evidence)
         return Belief(self, alive[fits_EC.all(axis=0)])
 

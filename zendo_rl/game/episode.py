@@ -93,7 +93,7 @@ class Reply:
     # Set by wrappers around the player:
     forced: Choice | None = None  # as in the observation it answered
     notice: str = ""  # likewise
-    rejected: tuple["Reply", ...] = ()  # candidates that a gate threw away
+    rejected: tuple[Reply, ...] = ()  # candidates that a gate threw away
     note: str = ""  # doubts for a person, never shown to the player
 
 
@@ -132,11 +132,11 @@ class Observation(NamedTuple):
         """How many more experiments leave one submission affordable."""
         return (self.budget - SUBMISSION_COST) // EXPERIMENT_COST
 
-    def after(self, turn: Turn) -> "Observation":
+    def after(self, turn: Turn) -> Observation:
         left = self.submissions_left - isinstance(turn.action, Submit)
         return Observation(self.world, self.seeds, (*self.turns, turn), self.budget - turn.action.cost, left)
 
-    def history(self) -> list["Observation"]:
+    def history(self) -> list[Observation]:
         """What the player saw at each earlier decision, and then this."""
         return [*_observations(self.world, self.seeds, self.turns)[:-1], self]
 

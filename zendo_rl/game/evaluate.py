@@ -52,7 +52,8 @@ class SceneBits:
         if first == second:
             return self.every
         return reduce(
-            operator.or_, map(operator.and_, self.has[first][attribute], self.has[second][attribute])
+            operator.or_,
+            map(operator.and_, self.has[first][attribute], self.has[second][attribute], strict=False),
         )
 
     def _bigger(self, first: int, second: int) -> Bits:

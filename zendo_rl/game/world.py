@@ -87,7 +87,7 @@ class World:
     def _piece_from_json(self, piece: Any) -> Piece:
         try:
             return self._pieces_read[tuple(piece.items())]
-        except (KeyError, TypeError, AttributeError):
+        except KeyError, TypeError, AttributeError:
             if not isinstance(piece, dict):
                 raise UserError(f"a piece is an object with {', '.join(ATTRIBUTES)}") from None
         fields = {str(key).strip().lower(): word for key, word in piece.items()}
@@ -101,7 +101,7 @@ class World:
         return {"attributes": attributes, "max_pieces": self.max_pieces, "ordered": self.ordered}
 
     @staticmethod
-    def from_json(spec: Any) -> "World":
+    def from_json(spec: Any) -> World:
         if not isinstance(spec, dict) or not isinstance(spec.get("attributes"), dict):
             raise UserError("a world needs `attributes` and `max_pieces`")
         attributes = {str(key).lower(): names for key, names in spec["attributes"].items()}

@@ -46,7 +46,7 @@ class Card(Settings):
         values = {value.lower() for world in {world for _, world in rules} for value in world.vocabulary}
         return values | {word for rule, _ in rules for word in rule_words(rule)}
 
-    def with_rules(self, rules: Iterable[tuple[str, World]]) -> "Card":
+    def with_rules(self, rules: Iterable[tuple[str, World]]) -> Card:
         every = {*self.rules(), *rules}
         trained = [
             TrainedRules(world=world.to_json(), rules=sorted(rule for rule, own in every if own == world))

@@ -33,7 +33,7 @@ class Check(NamedTuple):
         return self.name if self.name == "show" else f"{self.name}={self.amount}"
 
     @staticmethod
-    def parse(text: str) -> "Check":
+    def parse(text: str) -> Check:
         found = re.fullmatch(r"([a-z-]+)(?:=([0-9]{1,3}))?", text.strip().lower())
         if found and found[1] in _DEFAULTS:
             amount = int(found[2]) if found[2] else _DEFAULTS[found[1]]

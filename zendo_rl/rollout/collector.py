@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from zendo_rl.game.env import Env, ZendoEnv
 from zendo_rl.game.episode import Episode, Game, Reply
@@ -37,14 +37,14 @@ class Player(Protocol):
 
 
 @dataclass
-class Rollout(Generic[E]):
+class Rollout[E: Env]:
     seat: Seat
     env: E
     replies: list[Reply] = field(default_factory=list)
     error: str = ""
 
 
-def collect(envs: Iterable[tuple[Seat, E]], player: Player) -> Iterator[Rollout[E]]:
+def collect[E: Env](envs: Iterable[tuple[Seat, E]], player: Player) -> Iterator[Rollout[E]]:
     """Yield each game as it ends. The next one takes its place at once."""
     waiting = iter(envs)
     playing: dict[Seat, Rollout[E]] = {}

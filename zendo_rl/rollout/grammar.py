@@ -59,7 +59,7 @@ class Grammars:
         self._tokenizer = llguidance.LLTokenizer(tokenizer.backend_tokenizer.to_str(), eos_token=end_of_turn)
         self._matcher = cache(lambda lark: llguidance.LLMatcher(self._tokenizer, lark, log_level=0))
 
-    def start(self, lark: str) -> "Constraint":
+    def start(self, lark: str) -> Constraint:
         return Constraint(self._matcher(lark).deep_copy())
 
 

@@ -35,7 +35,7 @@ def _last_action(answer: str) -> tuple[dict[str, Any], int] | None:
     for start in reversed([match.start() for match in _OBJECT_START.finditer(answer)][-_MAX_OBJECTS_TRIED:]):
         try:
             found, _ = json.JSONDecoder(strict=False).raw_decode(answer, start)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
         fields = {key.lower(): value for key, value in found.items()}
         if "action" in fields:

@@ -23,7 +23,7 @@ class Sampling(Settings):
     thinking_budget: int = Field(default=1024, ge=1)  # then the model must answer
     grammar: bool = False
 
-    def updated(self, changes: dict[str, Any]) -> "Sampling":
+    def updated(self, changes: dict[str, Any]) -> Sampling:
         return Sampling.parse(self.model_dump() | changes)
 
 

@@ -31,7 +31,7 @@ _PASS_WIDTH, _PASS_TOKENS = 512, 8192
 class _Game:
     request: Request
     ids: list[int]  # the prompt, and what was sampled since
-    row: "_Row | None" = None
+    row: _Row | None = None
 
 
 @dataclass(slots=True, eq=False)
