@@ -52,8 +52,7 @@ class SceneBits:
         if first == second:
             return self.every
         return reduce(
-            operator.or_,
-            map(operator.and_, self.has[first][attribute], self.has[second][attribute], strict=False),
+            operator.or_, map(operator.and_, self.has[first][attribute], self.has[second][attribute])
         )
 
     def _bigger(self, first: int, second: int) -> Bits:
