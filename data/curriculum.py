@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from zendo_rl.data.quotes import may_quote, quoted_rules
 from zendo_rl.game.dealing import TrainingGames
-from zendo_rl.game.episode import RuleClass
+from zendo_rl.game.episode import RuleClass, Submit, Turn
 from zendo_rl.game.overlap import ClassSet
-from zendo_rl.game.prior import TIERS, Prior, benchmark, check_tiers
+from zendo_rl.game.prior import TIER_WORLDS, TIERS, Prior, benchmark, check_tiers
 from zendo_rl.game.world import World
 
 
@@ -16,7 +17,8 @@ class Curriculum:
         """`tiers` gives each tier's share of the games. Within a tier, families share equally."""
         self.tiers = dict.fromkeys(TIERS, 1.0) if tiers is None else dict(tiers)
         check_tiers(self.tiers)
-        self._excluded = ClassSet((cls.rule, cls.world) for prior in excluded for cls in prior.classes)
+        self.excluded = {(cls.rule, cls.world) for prior in excluded for cls in prior.classes}
+        self._excluded = ClassSet(self.excluded)
         # What teachers and rewards believe in: the public families, less anything held out.
         self.prior = benchmark()
         if excluded:
@@ -42,6 +44,18 @@ class Curriculum:
         if (rule, world) in self._training_texts:
             return True
         return not (self._reserved.holds(rule, world) or self._excluded.holds(rule, world))
+
+    def may_imitate(self, turn: Turn, world: World) -> bool:
+        """Whether it neither submits nor quotes such a class. A quoted rule may be of any world."""
+        if isinstance(turn.action, Submit) and not self.may_submit(turn.action.rule, world):
+            return False
+        return not may_quote(turn) or all(
+            self.may_submit(rule, own) for own in {world, *self._worlds} for rule in quoted_rules(turn, own)
+        )
+
+    @cached_property
+    def _worlds(self) -> set[World]:
+        return {*TIER_WORLDS.values(), *(world for _, world in self.excluded)}
 
     def may_hide(self, hidden: RuleClass) -> bool:
         """Whether it may be a training game's rule, judged by class and not by what a file calls it."""

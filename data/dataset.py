@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from zendo_rl.data.quotes import quoted_rules
 from zendo_rl.data.traces import Trace
 from zendo_rl.errors import UserError
 from zendo_rl.game.episode import Submit
@@ -44,7 +45,7 @@ def trace_rows(trace: Trace, prompter: ZendoPrompter) -> Iterator[tuple[list[int
 def token_dataset(
     traces: Iterable[Trace], prompter: ZendoPrompter, max_length: int, counts: Counter[str]
 ) -> tuple[Any, set[tuple[str, World]]]:
-    """The dataset, and every rule that it hides or submits. Overlong rows are counted, never cut."""
+    """The dataset, and every rule that it hides or states. Overlong rows are counted, never cut."""
     import pyarrow as pa
     from datasets import Dataset
 
@@ -62,11 +63,10 @@ def token_dataset(
         if len(ends) > rows_before:
             counts["games"] += 1
             hidden = trace.episode.game.hidden
-            actions = [lesson.target.action for lesson in trace.lessons if lesson.target]
-            rules |= {
-                (rule, hidden.world)
-                for rule in [hidden.rule, *(a.rule for a in actions if isinstance(a, Submit))]
-            }
+            targets = [lesson.target for lesson in trace.lessons if lesson.target]
+            stated = [target.action.rule for target in targets if isinstance(target.action, Submit)]
+            stated += [rule for target in targets for rule in quoted_rules(target, hidden.world)]
+            rules |= {(rule, hidden.world) for rule in [hidden.rule, *stated]}
     if len(ends) == 1:
         raise UserError(f"the traces leave nothing to train on ({describe(counts) or 'they hold no game'})")
     counts["tokens"] += len(all_ids)

@@ -58,11 +58,7 @@ def read_traces(
             continue
         lessons = []
         for seen, played, target in _lessons(episode, keep, curriculum):
-            if (
-                target
-                and isinstance(target.action, Submit)
-                and not curriculum.may_submit(target.action.rule, seen.world)
-            ):
+            if target and not curriculum.may_imitate(target, seen.world):
                 counts["dev, sealed or held-out guesses masked"] += 1
                 target = None
             lessons.append(Lesson(seen, played, target))

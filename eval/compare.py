@@ -13,14 +13,19 @@ from scipy.special import stdtr
 from zendo_rl.errors import UserError
 from zendo_rl.eval.exact import holm, sign_test, wilcoxon
 from zendo_rl.eval.intervals import Estimate, mean_of_tiers, stratified_mean, t_interval, t_quantile
-from zendo_rl.eval.score import MAX_UNFINISHED, Result, Summary, headline_tiers, tiers_name
+from zendo_rl.eval.score import Result, Summary, combined_rate, headline_tiers, tier_rates, tiers_name
 from zendo_rl.game.seeding import digest
 from zendo_rl.rollout.runfile import RunFile
 
 ALPHA, POWER = 0.05, 0.8
 BOOTSTRAP_DRAWS = 4000
 NO_DIFFERENCE = "no measured difference"
+NO_VERDICT = "withheld: too many games are unfinished"
 _CONDITIONS = ("backend", "sampling", "precision", "dialect", "instructions", "checks", "seed")
+_FIGURES = (
+    *("estimate", "se", "df", "ci", "classes", "games", "p", "p_holm", "detectable", "fragility"),
+    *("wilcoxon_p", "sign", "mcnemar_p", "bootstrap_ci"),
+)
 
 
 class Difference(NamedTuple):
@@ -121,28 +126,28 @@ def _pairs(one: Played, other: Played) -> tuple[list[tuple[Result, Result]], int
     if not same_set or len(a.keys() | b.keys()) > planned:
         raise UserError(f"{first.path} and {second.path} are runs on different games")
     pairs = [(a[key], b[key]) for key in a if key in b and None not in (a[key].value, b[key].value)]
-    if not pairs or len(pairs) < (1 - MAX_UNFINISHED) * planned:
-        raise UserError(
-            f"only {len(pairs)} of {planned} games are finished in both {first.path} and {second.path}"
-        )
     return pairs, planned
 
 
 def measure(first: Played, second: Played, tiers: Sequence[str] | None = None) -> Measured:
     pairs, planned = _pairs(first, second)
-    played = {result.tier for result, _ in pairs}
+    played = tier_rates(list(first.results.values()), first.run.header).keys()
     if missing := set(tiers or ()) - played:
         raise UserError(f"these runs have no game of tier {min(missing)}")
     over = tiers or headline_tiers(first.run.header, played)
+    before, after = (combined_rate(list(p.results.values()), p.run.header, over) for p in (first, second))
     conditions = {key: [first.run.header.get(key), second.run.header.get(key)] for key in _CONDITIONS}
     about = {
         "first": first.name,
         "second": second.name,
         "over": tiers_name(over),
         "tiers": over,
+        "bounds": (after["bounds"][0] - before["bounds"][1], after["bounds"][1] - before["bounds"][0]),
         "unpaired_games": planned - len(pairs),
         "conditions": {key: values for key, values in conditions.items() if values[0] != values[1]},
     }
+    if reason := before.get("withheld") or after.get("withheld"):
+        return about | {"withheld": reason}, []
     return about, class_differences(pairs, over)
 
 
@@ -154,12 +159,17 @@ def compare(runs: Sequence[RunFile], tiers: Sequence[str] | None = None) -> list
 
 def judge(measured: Sequence[Measured]) -> list[Summary]:
     """Each comparison's description, with its verdict and the tests beside it."""
-    p_values = [p_value(differences) for _, differences in measured]
+    p_values = [p_value(differences) if differences else 1.0 for _, differences in measured]
     comparisons = []
     for (about, differences), p, adjusted in zip(measured, p_values, holm(p_values)):
+        if not differences:
+            comparisons.append(about | dict.fromkeys(_FIGURES) | {"verdict": NO_VERDICT})
+            continue
         estimate, signs = paired_estimate(differences), _signs(differences)
         alpha = ALPHA / sum(other >= p for other in p_values)  # Holm's threshold at this rank
         better = about["second" if estimate.estimate > 0 else "first"]
+        low, high = about["bounds"]
+        verdict = NO_VERDICT if about["unpaired_games"] and low <= 0 <= high else f"{better} is better"
         reach = (
             t_quantile(estimate.df, 1 - alpha / 2) + t_quantile(estimate.df, POWER) if estimate.df else None
         )
@@ -172,7 +182,7 @@ def judge(measured: Sequence[Measured]) -> list[Summary]:
                 "games": sum(difference.games for difference in differences),
                 "p": p,
                 "p_holm": adjusted,
-                "verdict": f"{better} is better" if adjusted < ALPHA else NO_DIFFERENCE,
+                "verdict": verdict if adjusted < ALPHA else NO_DIFFERENCE,
                 "detectable": reach and reach * estimate.se,
                 "fragility": fragility(differences, alpha) if (p < alpha) == (adjusted < ALPHA) else None,
                 "wilcoxon_p": wilcoxon([difference.value for difference in differences]),

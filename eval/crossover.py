@@ -99,7 +99,7 @@ def crossover(
         envs = ((seat_for(e.game, seed), OneSubmission(e.game, experiments[e.game.id])) for e in own)
         episodes = [rollout.env.episode(rollout.error) for rollout in collect(envs, player)]
         by_condition[condition] = results(episodes, lambda e: e.won)
-        answers = [e.turns[-1].action for e in episodes if e.outcome != "unfinished"]
+        answers = [e.turns[-1].action for e in episodes if not e.error]
         unreadable = sum(not isinstance(action, Submit) for action in answers)
         malformed[condition] = unreadable / max(1, len(answers))
     return {condition: by_condition[condition] for condition in CONDITIONS}, malformed

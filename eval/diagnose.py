@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zendo_rl.eval.priors import run_prior
-from zendo_rl.eval.score import Summary
+from zendo_rl.eval.score import Summary, score
 from zendo_rl.game.belief import Belief
 from zendo_rl.game.episode import Episode, Experiment, Malformed, Submit
 from zendo_rl.game.rules import parse_rule
@@ -142,8 +142,11 @@ def diagnose(run: RunFile) -> dict[str, Any]:
                 choice_samples(episode, beliefs) | _evidence_samples(episode, beliefs)
             )
 
-    def summary(games: list[Samples]) -> Summary:
+    def summary(games: list[Samples], rates: Iterable[Summary]) -> Summary:
         samples = pooled(games)
+        if any("withheld" in rate for rate in rates):
+            of_wins: Summary = {"win_rate": None, "conversion": None, "w0_bands": {}}
+            return {"games": len(games), **behaviour(samples), **of_wins}
         bands = {
             band: {"games": len(wins), "win_rate": fmean(wins)}
             for band in W0_BANDS
@@ -152,4 +155,6 @@ def diagnose(run: RunFile) -> dict[str, Any]:
         return {"games": len(games), **behaviour(samples), "w0_bands": bands}
 
     every = [game for games in by_tier.values() for game in games]
-    return {"all": summary(every), "tiers": {tier: summary(by_tier[tier]) for tier in sorted(by_tier)}}
+    rates = score(run)["tiers"]
+    tiers = {tier: summary(by_tier[tier], [rates[tier]]) for tier in sorted(by_tier)}
+    return {"all": summary(every, rates.values()), "tiers": tiers}

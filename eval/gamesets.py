@@ -13,6 +13,8 @@ from zendo_rl.game.dealing import first_of_each_tier, fixed_games
 from zendo_rl.game.episode import Game, RuleClass
 from zendo_rl.game.prior import Prior, benchmark, check_tiers
 from zendo_rl.game.seeding import digest
+from zendo_rl.game.world import World
+from zendo_rl.models.card import by_world
 
 SALT_VARIABLE = "ZENDO_SEALED_SALT"
 
@@ -24,14 +26,17 @@ class GameSet:
     description: dict[str, Any]  # tells one set from another, and has the number of games
     prior: Prior  # what scripted players and checks may know
     evaluated: Prior | None = None  # the held-out prior, which the belief needs later
+    excluded: set[tuple[str, World]] | None = None  # from training games, for whatever learns from them
 
     def header(self) -> dict[str, Any]:
         classes = [*self.classes, *(self.evaluated.classes if self.evaluated else ())]
         worlds = {cls.tier: cls.world for cls in classes}
-        header = {
+        header: dict[str, Any] = {
             "games": self.description,
             "worlds": {tier: worlds[tier].to_json() for tier in sorted(worlds)},
         }
+        if self.excluded is not None:
+            header["excluded"] = [part.model_dump() for part in by_world(self.excluded)]
         return header | {"prior": prior_to_json(self.evaluated)} if self.evaluated else header
 
 
@@ -80,7 +85,11 @@ def training_games(curriculum: Curriculum, name: str, count: int) -> GameSet:
         "digest": digest(*(cls.rule for cls in stream.classes)),
     }
     return GameSet(
-        lambda: map(stream.__getitem__, range(count)), stream.classes, description, curriculum.prior
+        lambda: map(stream.__getitem__, range(count)),
+        stream.classes,
+        description,
+        curriculum.prior,
+        excluded=curriculum.excluded,
     )
 
 
@@ -88,5 +97,7 @@ def training_games_by_tier(tiers: Sequence[str], excluded: Sequence[Prior], coun
     curriculum = Curriculum(dict.fromkeys(tiers, 1.0), excluded)
     streams = [curriculum.games(f"train-{seed}-{tier}", tier) for tier in curriculum.tiers]
     return replace(
-        listed_games("train", [stream[i] for stream in streams for i in range(count)]), prior=curriculum.prior
+        listed_games("train", [stream[i] for stream in streams for i in range(count)]),
+        prior=curriculum.prior,
+        excluded=curriculum.excluded,
     )

@@ -88,7 +88,7 @@ def against_bare(bare: RunFile, checked: RunFile, tiers: Sequence[str] | None) -
             held_back = would_fire(bare, check, paired)["by_check"]
             under["by_check"] |= held_back
             under["false_alarms"] += sum(tally["false_alarms"] for tally in held_back.values())
-    extra = {f"extra_{name}": under[name] - without[name] for name in ("calls", "tokens")}
+    extra = {f"extra_{name}": under.get(name, 0) - without.get(name, 0) for name in ("calls", "tokens")}
     return (
         under | extra | {"rescues": changes["loss", "win"], "harm": changes["win", "loss"], "bare": without}
     )

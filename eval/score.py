@@ -1,12 +1,13 @@
 """Win rates with their intervals."""
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from zendo_rl.eval.intervals import Estimate, korn_graubard, mean_of_tiers, mover, stratified_mean
-from zendo_rl.game.episode import Episode, RuleClass
+from zendo_rl.game.episode import OUT_OF_CONTEXT, Episode, RuleClass
 from zendo_rl.game.prior import TIERS
 from zendo_rl.rollout.records import Record
 from zendo_rl.rollout.runfile import RunFile
@@ -14,6 +15,8 @@ from zendo_rl.rollout.runfile import RunFile
 HEADLINE_TIERS = TIERS[1:]  # T1 is diagnostic
 CATALOGUE_TIERS = ("T2", "T3", "T4")  # the part that matches ZendoBench's catalogue
 MAX_UNFINISHED = 0.05
+MAX_SWAY = 0.01  # how far unfinished games may be able to move a rate that is still given
+WITHHELD = "unfinished games could move it by over a point"
 
 Summary = dict[str, Any]
 
@@ -40,6 +43,7 @@ class Result(NamedTuple):
 
 
 _VALUES = {"win": 1.0, "loss": 0.0, "unfinished": None}
+_NO_ESTIMATE: Summary = {"estimate": None, "se": None, "df": None, "ci": None, "withheld": WITHHELD}
 
 
 def class_means(results: Iterable[Result]) -> dict[str, list[float]]:
@@ -54,23 +58,47 @@ def class_means(results: Iterable[Result]) -> dict[str, list[float]]:
     return by_family
 
 
-def rate(results: Sequence[Result]) -> Summary:
-    """The mean over classes, as one tier."""
+def bounds(results: Sequence[Result], unplayed: int = 0) -> tuple[float, float]:
+    """The mean over classes if every game without a result were lost, and if every one were won."""
+    by_class: dict[tuple[str, str], list[float | None]] = defaultdict(list)
+    for result in results:
+        by_class[result.family, result.rule].append(result.value)
+    classes = list(by_class.values())
+    # An unplayed game's class is not recorded. Where the set may deal its classes equally often, it fills
+    # a gap. Otherwise it is a class of its own, which is where it weighs most.
+    copies = max(map(len, classes), default=1)
+    gaps = sum(copies - len(values) for values in classes)
+    if gaps <= unplayed:
+        classes = [values + [None] * (copies - len(values)) for values in classes]
+        classes += [[None]] * math.ceil((unplayed - gaps) / copies)
+    else:
+        classes += [[None]] * unplayed
+
+    def mean(guess: float) -> float:
+        means = [fmean(guess if value is None else value for value in values) for values in classes]
+        return fmean(means or [guess])
+
+    return mean(0.0), mean(1.0)
+
+
+def rate(results: Sequence[Result], unplayed: int = 0) -> Summary:
+    """The mean over classes, as one tier. Games that end early are not a fair sample of the rest."""
     means = class_means(results)
     scored, classes = sum(result.value is not None for result in results), sum(map(len, means.values()))
-    counts = {"scored": scored, "classes": classes, "unfinished": len(results) - scored}
-    if not scored:
-        return {"estimate": None, "ci": None, **counts}
+    low, high = bounds(results, unplayed)
+    known = {
+        "bounds": (low, high),
+        "scored": scored,
+        "classes": classes,
+        "unfinished": len(results) - scored + unplayed,
+    }
+    if high - low > MAX_SWAY + 1e-9:
+        return _NO_ESTIMATE | known
     estimate = stratified_mean(means)
-    return {**estimate._asdict(), "ci": korn_graubard(estimate, scored, classes), **counts}
+    return {**estimate._asdict(), "ci": korn_graubard(estimate, scored, classes), **known}
 
 
-def withheld_if_unfinished(summary: Summary, counts: Summary | None = None) -> Summary:
-    """Games that end early are not a fair sample of the rest. By default it goes by its own counts."""
-    counts = counts or summary
-    if counts["unfinished"] > MAX_UNFINISHED * (counts["unfinished"] + counts["scored"]):
-        reason = f"over {MAX_UNFINISHED:.0%} of the games are unfinished"
-        return summary | {"estimate": None, "ci": None, "se": None, "df": None, "withheld": reason}
+def withheld_if_unfinished(summary: Summary) -> Summary:
     return summary
 
 
@@ -89,44 +117,69 @@ def tiers_name(tiers: Sequence[str] | None) -> str:
     )
 
 
-def summarise(results: Sequence[Result], header: Record) -> Summary:
-    planned = header.get("games", {})
-    by_tier: dict[str, list[Result]] = {tier: [] for tier in planned.get("by_tier", {})}
+def tier_rates(results: Sequence[Result], header: Record) -> dict[str, Summary]:
+    planned = header.get("games", {}).get("by_tier", {})
+    by_tier: dict[str, list[Result]] = {tier: [] for tier in planned}
     for result in results:
         by_tier.setdefault(result.tier, []).append(result)
-    tiers = {tier: rate(by_tier[tier]) for tier in sorted(by_tier)}
-    never_played = Counter(planned.get("by_tier", {})) - Counter(result.tier for result in results)
-    for tier, count in never_played.items():
-        tiers[tier]["unfinished"] += count
-    scored = sum(tier["scored"] for tier in tiers.values())
-    whole_run = {"scored": scored, "unfinished": max(planned.get("count", 0), len(results)) - scored}
-
-    def combined(names: Sequence[str] | None) -> Summary:
-        summary = _equal_tiers([tiers[name] for name in names]) if names else rate(results)
-        own = {count: sum(tiers[name][count] for name in names or tiers) for count in whole_run}
-        summary |= {"over": tiers_name(names), **own}
-        # Unfinished games count against a figure both within its own tiers and over the whole run.
-        return withheld_if_unfinished(withheld_if_unfinished(summary), whole_run)
-
-    summary: Summary = {
-        "player": header.get("player"),
-        "tiers": tiers,
-        "headline": combined(headline_tiers(header, tiers)),
+    # Where the header doesn't count each tier's games, an unplayed one may be of any tier.
+    return {
+        tier: rate(own, max(0, planned.get(tier, 0) - len(own)) if planned else _unplayed(results, header))
+        for tier, own in sorted(by_tier.items())
     }
-    if "prior" not in header and all(tier in tiers for tier in CATALOGUE_TIERS):
-        summary["t2_t4"] = combined(CATALOGUE_TIERS)
-    about: Summary = {
-        key: header[key] for key in ("trained_classes", "sampling", "backend", "checks") if key in header
-    }
-    return summary | {"games": planned.get("set"), **whole_run, **about}
+
+
+def _unplayed(results: Sequence[Result], header: Record) -> int:
+    return max(0, header.get("games", {}).get("count", 0) - len(results))
+
+
+def combined_rate(results: Sequence[Result], header: Record, names: Sequence[str] | None) -> Summary:
+    """These tiers weighed equally, or else all classes. It is withheld if any of its tiers is."""
+    tiers = [tier for name, tier in tier_rates(results, header).items() if not names or name in names]
+    summary = _equal_tiers(tiers) if names else rate(results, _unplayed(results, header))
+    if any("withheld" in tier for tier in tiers):
+        summary |= _NO_ESTIMATE
+    return summary | {"over": tiers_name(names)}
 
 
 def _equal_tiers(tiers: list[Summary]) -> Summary:
-    if any(tier["estimate"] is None for tier in tiers):
-        return {"estimate": None, "ci": None, "withheld": "a tier has no finished game"}
+    known: Summary = {count: sum(tier[count] for tier in tiers) for count in ("scored", "unfinished")}
+    known["bounds"] = tuple(fmean(ends) for ends in zip(*(tier["bounds"] for tier in tiers)))
+    if any("withheld" in tier for tier in tiers):
+        return known
     mean = mean_of_tiers([Estimate(tier["estimate"], tier["se"], tier["df"]) for tier in tiers])
-    return {**mean._asdict(), "ci": mover([(tier["estimate"], tier["ci"]) for tier in tiers])}
+    return {**mean._asdict(), "ci": mover([(tier["estimate"], tier["ci"]) for tier in tiers]), **known}
+
+
+def summarise(results: Sequence[Result], header: Record) -> Summary:
+    tiers = tier_rates(results, header)
+    summary: Summary = {
+        "player": header.get("player"),
+        "tiers": tiers,
+        "headline": combined_rate(results, header, headline_tiers(header, tiers)),
+    }
+    if "prior" not in header and all(tier in tiers for tier in CATALOGUE_TIERS):
+        summary["t2_t4"] = combined_rate(results, header, CATALOGUE_TIERS)
+    scored = sum(result.value is not None for result in results)
+    summary |= {
+        "games": header.get("games", {}).get("set"),
+        "scored": scored,
+        "unfinished": len(results) - scored + _unplayed(results, header),
+    }
+    if "trained_classes" in header:
+        # A header that doesn't say what its count leaves out may leave out anything.
+        summary["history_known"] = header.get("unknown_history") == []
+    about = ("trained_classes", "sampling", "backend", "checks")
+    return summary | {key: header[key] for key in about if key in header}
 
 
 def score(run: RunFile) -> Summary:
-    return summarise([Result.of_record(record) for record in run.records()], run.header)
+    """With the limits that the player ran into, since they can explain a low score."""
+    results, limits = [], {"replies": 0, "cut_replies": 0, "out_of_context": 0}
+    for record in run.records():
+        results.append(Result.of_record(record))
+        turns = record["turns"] if isinstance(record.get("turns"), list) else []
+        limits["replies"] += len(turns)
+        limits["cut_replies"] += sum(isinstance(turn, dict) and bool(turn.get("cut")) for turn in turns)
+        limits["out_of_context"] += record.get("error") == OUT_OF_CONTEXT
+    return summarise(results, run.header) | limits

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from zendo_rl.eval.diagnose import LABELS, W0_BANDS
 from zendo_rl.eval.reading import COLUMNS
-from zendo_rl.eval.score import Summary, score
+from zendo_rl.eval.score import WITHHELD, Summary, score
 from zendo_rl.game.episode import Episode
 from zendo_rl.rollout.dialects import DIALECTS
 from zendo_rl.rollout.dialects.base import answer_text
@@ -40,9 +40,11 @@ def number(value: object) -> str:
 
 
 def percent(summary: Summary, signed: bool = False) -> str:
-    if summary["estimate"] is None:
-        return "withheld" if "withheld" in summary else "-"
     style = "+.1f" if signed else ".1f"
+    if "withheld" in summary:
+        return "withheld: {} to {}".format(*(f"{100 * end:{style}}" for end in summary["bounds"]))
+    if summary["estimate"] is None:
+        return "-"
     interval = ", ".join(f"{100 * end:{style}}" for end in summary["ci"]) if summary["ci"] else "no interval"
     return f"{100 * summary['estimate']:{style}} [{interval}]"
 
@@ -55,6 +57,23 @@ def _conditions(summary: Summary) -> str:
     return ", ".join(filter(None, said))
 
 
+def _limits(summary: Summary) -> dict[str, str]:
+    """Those that the player ran into."""
+    limits = {}
+    if summary["cut_replies"]:
+        limits["replies cut at the token cap"] = f"{summary['cut_replies']} of {summary['replies']}"
+    if summary["out_of_context"]:
+        limits["games lost by running out of context"] = str(summary["out_of_context"])
+    return limits
+
+
+def _training(summary: Summary) -> dict[str, object]:
+    if "trained_classes" not in summary:
+        return {}
+    count = summary["trained_classes"]
+    return {"classes it trained on": count if summary["history_known"] else f"unknown: {count} on record"}
+
+
 def print_scores(scores: dict[str, Summary]) -> None:
     """One column a run."""
     columns = [
@@ -63,8 +82,9 @@ def print_scores(scores: dict[str, Summary]) -> None:
             **({"T2-T4": percent(summary["t2_t4"])} if "t2_t4" in summary else {}),
             f"headline ({summary['headline']['over']})": percent(summary["headline"]),
             "unfinished games": summary["unfinished"],
+            **_limits(summary),
             "played": _conditions(summary),
-            **({"classes it trained on": summary["trained_classes"]} if "trained_classes" in summary else {}),
+            **_training(summary),
         }
         for summary in scores.values()
     ]
@@ -73,8 +93,9 @@ def print_scores(scores: dict[str, Summary]) -> None:
         "Wins, % [95% interval]", ["", *scores], ([name, *(c.get(name) for c in columns)] for name in names)
     )
     for name, summary in scores.items():
-        if reason := summary["headline"].get("withheld"):
-            print(printable(f"The headline of {name} is withheld: {reason}."))
+        if any("withheld" in tier for tier in summary["tiers"].values()):
+            print(printable(f"{name}: a rate is withheld where {WITHHELD}."))
+            print("Its bounds count those games as all lost, and as all won.")
 
 
 def print_diagnosis(columns: dict[str, Summary], only: Sequence[str] = ()) -> None:
@@ -90,8 +111,13 @@ def print_diagnosis(columns: dict[str, Summary], only: Sequence[str] = ()) -> No
 def print_comparisons(comparisons: Sequence[Summary]) -> None:
     for c in comparisons:
         sign, where = c["sign"], f"{c['set']}, " if "set" in c else ""
+        title = f"{where}{c['second']} against {c['first']}: {c['verdict']}"
+        difference = f"difference in points ({c['over']})", percent(c, signed=True)
+        if c["estimate"] is None:
+            print_table(title, ["", ""], [difference, ("unpaired games", c["unpaired_games"])])
+            continue
         rows: list[tuple[str, Any]] = [
-            (f"difference in points ({c['over']})", percent(c, signed=True)),
+            difference,
             ("p, and with Holm's correction", f"{c['p']:.3g}, {c['p_holm']:.3g}"),
             ("smallest difference it could have seen", c["detectable"] and f"{100 * c['detectable']:.1f}"),
             ("classes to drop to change the verdict", c["fragility"]),
@@ -107,7 +133,7 @@ def print_comparisons(comparisons: Sequence[Summary]) -> None:
                 if not isinstance(value, dict)
             ),
         ]
-        print_table(f"{where}{c['second']} against {c['first']}: {c['verdict']}", ["", ""], rows)
+        print_table(title, ["", ""], rows)
 
 
 def _contrast(first: Any, second: Any) -> str:
@@ -138,6 +164,8 @@ def print_evaluation(results: dict[str, Any]) -> None:
                     ]
                 )
                 readings.append(f"  {name}, {part}: {'; '.join(found['reading'])}")
+            readings += [f"  {name}, {what}: {count}" for what, count in _limits(played["score"]).items()]
+        readings += [f"  unknown history: {gap}" for gap in player.get("unknown_history", ())]
         print_table(
             f"Crossover for {player['name']}: wins, % over classes", ["games", "classes", "n", *COLUMNS], rows
         )

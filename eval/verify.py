@@ -1,5 +1,7 @@
 """Replaying a run file against the engine."""
 
+from zendo_rl.data.curriculum import Curriculum
+from zendo_rl.data.exclusions import recorded_exclusions
 from zendo_rl.errors import UserError, located
 from zendo_rl.eval.priors import run_prior
 from zendo_rl.game.dealing import fingerprint
@@ -20,14 +22,15 @@ def verify(run: RunFile) -> int:
     header, ids = run.header, []
     planned = header.get("games", {})
     checks = dict(Check.parse(check) for check in header.get("checks", []))
-    prior = run_prior(run).public
+    prior = Curriculum(excluded=recorded_exclusions(run)).prior if header.get("excluded") else run_prior(run)
+    # A training run's belief depends on what it excluded, which older files don't hold.
+    exact_notices = planned.get("set") != "train" or "excluded" in header
     for episode in run.episodes():
         game = episode.game
         with located(f"{run.path}, game {game.id}"):
             _replay(episode, DIALECTS.get(header.get("dialect", "")))
             if checks:
-                # A training run's belief depends on what it excluded, which the file doesn't hold.
-                _replay_checks(episode, checks, prior, exact_notices=planned.get("set") != "train")
+                _replay_checks(episode, checks, prior.public, exact_notices)
             if planned and game.id.rpartition("#")[2] != fingerprint(game.hidden, game.seeds):
                 raise UserError("its rule, tier, family or seeds are not those it was dealt")
         ids.append(game.id)
@@ -66,8 +69,9 @@ def _replay(episode: Episode, dialect: Dialect | None) -> None:
                 and not space.contradicted(turn.action.rule, [turn.example])
             ):
                 raise UserError("the counterexample doesn't refute the submission")
-    if (env.outcome or "unfinished") != episode.outcome:
-        raise UserError(f"the outcome should be {env.outcome or 'unfinished'}")
+    outcome = env.episode(episode.error).outcome
+    if outcome != episode.outcome:
+        raise UserError(f"the outcome should be {outcome}")
 
 
 def _check_reply(turn: Turn, dialect: Dialect, seen: Observation) -> None:

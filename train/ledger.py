@@ -6,10 +6,10 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from zendo_rl.files import write_whole
 from zendo_rl.game.world import World
 from zendo_rl.models.card import CARD_FILE, Card
 from zendo_rl.models.checkpoint import BASE_FILE
+from zendo_rl.outputs import write_whole
 
 
 class Ledger(TrainerCallback):
@@ -43,13 +43,17 @@ class Ledger(TrainerCallback):
         return None if self._limit is None else self._limit - self.card.flops
 
     def resume(self, checkpoint: Path) -> None:
-        self.card = Card.model_validate_json((checkpoint / CARD_FILE).read_bytes())
+        """Take over what it had counted. The rest follows from the stage's settings."""
+        saved = Card.model_validate_json((checkpoint / CARD_FILE).read_bytes())
+        self.card = self.card.model_copy(
+            update={"trained": saved.trained, "games": saved.games, "flops": saved.flops}
+        )
 
     def write(self, folder: Path) -> None:
         """The card is written last and whole, so its presence marks a complete checkpoint."""
         if self._base_digest:
-            (folder / BASE_FILE).write_text(self._base_digest)
-        write_whole(folder / CARD_FILE, self.card.with_rules(self._rules).model_dump_json(indent=1).encode())
+            write_whole(folder / BASE_FILE, self._base_digest)
+        write_whole(folder / CARD_FILE, self.card.with_rules(self._rules).model_dump_json(indent=1))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.tokens_by_step:

@@ -10,15 +10,18 @@ from peft import LoraConfig, get_peft_model
 from transformers import set_seed
 
 from zendo_rl.data.curriculum import Curriculum
+from zendo_rl.data.exclusions import inherited_exclusions, recorded_exclusions
 from zendo_rl.data.prior_files import load_excluded
 from zendo_rl.errors import UserError
-from zendo_rl.models.card import Card
+from zendo_rl.models.card import Card, by_world
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.torch_model import load_torch_model
+from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rollout.dialects import DIALECTS
 from zendo_rl.rollout.prompter import ZendoPrompter
+from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.muon import Muon
-from zendo_rl.train.recipe import Stage
+from zendo_rl.train.recipe import STUDENT, TINY, Source, Stage
 
 
 @dataclass
@@ -28,12 +31,36 @@ class StageSetup:
     start: Checkpoint
 
     @cached_property
-    def exclude(self) -> list[str]:
-        return self.start.card.still_excluded if self.stage.exclude is None else self.stage.exclude
+    def _trace_files(self) -> list[RunFile]:
+        return [RunFile(Path(source.file)) for source in self._sources if source.file]
+
+    @property
+    def _sources(self) -> list[Source]:
+        return self.stage.data if self.stage.kind == "sft" else []
 
     @cached_property
     def curriculum(self) -> Curriculum:
-        return Curriculum(self.stage.tier_weights, load_excluded(self.exclude))
+        excluded = [*inherited_exclusions(self.start), *load_excluded(self.stage.exclude or ())]
+        excluded += [prior for run in self._trace_files for prior in recorded_exclusions(run)]
+        return Curriculum(self.stage.tier_weights, excluded)
+
+    def _unknown_history(self) -> list[str]:
+        """What the weights may have learned that no list of classes can tell."""
+        stage = self.stage
+        from_nothing = not stage.start and stage.model == TINY
+        gaps = [] if from_nothing else list(self.start.card.unknown_history)
+        if stage.env:
+            gaps.append(f"stage {stage.name} trained on another game")
+        teachers = [source.player for source in self._sources if not source.file]
+        teachers += [self._teacher_of(run) for run in self._trace_files]
+        if any(teacher not in (STUDENT, *STRATEGIES) for teacher in teachers):
+            gaps.append(f"stage {stage.name} learned from an outside teacher")
+        return list(dict.fromkeys(gaps))
+
+    def _teacher_of(self, run: RunFile) -> str:
+        if run.header.get("backend") == "scripted":
+            return run.header.get("player", "")
+        return STUDENT if run.header.get("weights") == self.start.digest else ""
 
     @cached_property
     def card(self) -> Card:
@@ -43,8 +70,9 @@ class StageSetup:
                 "dialect": stage.dialect or before.dialect,
                 "instructions": before.instructions if stage.instructions is None else stage.instructions,
                 "sampling": before.sampling.updated(stage.sampling),
-                "still_excluded": self.exclude,
-                "excluded": [name for name in self.exclude if name in before.excluded or not before.trained],
+                "unknown_history": self._unknown_history(),
+                "excluded": by_world(self.curriculum.excluded),
+                "excluded_names": [],
             }
         )
 

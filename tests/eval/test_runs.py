@@ -25,20 +25,6 @@ def test_the_headline_weighs_t2_to_t6_equally():
     assert [tier["scored"] for tier in found["tiers"].values()] == [30, 60, 150, 60, 100, 60]
 
 
-@pytest.mark.parametrize("marked", [True, False], ids=["marked unfinished", "never played"])
-@pytest.mark.parametrize(("unfinished", "withheld"), [(3, False), (4, True)])
-def test_unfinished_games_are_shown_and_past_five_percent_withhold_the_headline(unfinished, withheld, marked):
-    header, *games = lines(collect("scientist", "--tiers", "T2"))
-    left = [game | {"outcome": "unfinished", "turns": []} for game in games[:unfinished] if marked]
-    write_lines("run.jsonl", [header, *left, *games[unfinished:]])
-    found = cli_json("score", "run.jsonl", "--verify")
-    assert (found["headline"]["unfinished"], found["headline"]["estimate"]) == (
-        unfinished,
-        None if withheld else 1,
-    )
-    assert ("withheld" in cli("score", "run.jsonl")) == withheld
-
-
 def test_scoring_does_not_hold_reasoning_in_memory():
     header, *games = lines(collect("scientist", "--tiers", "T3"))
     for game in games:

@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -144,10 +143,6 @@ def test_a_checkpoint_as_an_agent_function(trained):
     messages = conversation(DIALECTS["compact"], Observation(game.hidden.world, game.seeds))
     assert agent(messages) == replies(trained / "grpo.dev.jsonl")[game.id][0]
     assert "Trained on ZendoBench's classes" in agent.description
-    shutil.copytree(trained / "grpo", "clean")
-    card = json.loads(Path("clean/zendo.json").read_text())
-    Path("clean/zendo.json").write_text(json.dumps(card | {"excluded": ["zendobench.txt"]}))
-    assert "without the rules in zendobench.txt" in Agent("clean", "torch").description
 
 
 def test_a_missing_extra_names_its_install_command(random_models):

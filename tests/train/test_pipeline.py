@@ -405,12 +405,12 @@ def test_the_h100_recipe_from_end_to_end_on_a_tiny_qwen(dialect, monkeypatch):
     assert on_mlx[1]["turns"] == on_torch[1]["turns"] and on_mlx[1]["turns"][0]["reasoning"]
 
 
-def test_an_exclusion_added_later_is_inherited_but_not_claimed_for_earlier_stages(trained):
+def test_an_exclusion_added_later_is_inherited(trained):
     brief = ("--config", SMALL_RECIPE, "--max_steps", 1, "--dev_first", 1, "--data", "[{games: 40}]")
     run_script("sft", *brief, "--model", trained / "sft", "--exclude", "withheld-tuning", "--out", "second")
     run_script("sft", *brief, "--model", "second/sft", "--out", "third")
     assert "forall-2-or" not in {game["family"] for game in lines("third/sft/traces-1.jsonl")[1:]}
-    assert Checkpoint("third/sft").card.excluded == []
+    assert Checkpoint("third/sft").card.excluded == Checkpoint("second/sft").card.excluded != []
     with pytest.raises(SystemExit, match="which this stage reads"):
         run_script("sft", *brief, "--traces", "third/sft/traces-1.jsonl", "--out", "third", "--overwrite")
 

@@ -82,9 +82,8 @@ def _parser() -> argparse.ArgumentParser:
             parser.add_argument(switch, action="store_true", help=meanings[switch])
         return parser
 
-    parser = command(
-        "pipeline", "training", "train a recipe's stages and score each on dev", "--dry-run", "--overwrite"
-    )
+    parser = command("pipeline", "training", "train a recipe's stages and score each on dev", "--dry-run")
+    parser.add_argument("--overwrite", action="store_true", help="retrain the stages that have changed")
     parser.epilog = "--key value sets a key in every stage, and --STAGE.key value in one."
     parser.add_argument("--config", help="a file, or a shipped recipe's name (default: quickstart)")
     parser.add_argument("--out", type=Path, help="default: runs/<the config's name>")
@@ -110,7 +109,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--first", type=positive, help="games of each tier (for train, default: 500)")
     parser.add_argument("--prior", help="a shipped prior's name, or a file")
     parser.add_argument("--world", type=Path, help="the world of that prior's rules")
-    parser.add_argument("--exclude", nargs="+", default=[], help="priors to keep out of training games")
+    parser.add_argument(
+        "--exclude", nargs="+", action="extend", default=[], help="priors to keep out of training games"
+    )
     parser.add_argument(
         "--shard", type=shard, default=(1, 1), metavar="I/N", help="play one part, for `merge`"
     )
@@ -126,7 +127,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--games", choices=["dev", "sealed"], default="dev")
     parser.add_argument("--tiers", type=tiers)
     parser.add_argument("--first", type=positive, help="games of each tier")
-    parser.add_argument("--priors", nargs="*", help="default: the shipped ones, but for withheld-final")
+    parser.add_argument(
+        "--priors", nargs="*", action="extend", help="default: the shipped ones, but for withheld-final"
+    )
     parser.add_argument("--world", type=Path, help="the world of those priors' rules")
     parser.add_argument("--classes", type=positive, default=60, help="at most so many of each prior")
     _player_options(parser)
@@ -163,7 +166,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--max-turns", type=positive)
     parser.add_argument("--reasoning", action="store_true", help="keep it")
     parser.add_argument("--teacher", help="take this scripted player's move in each state")
-    parser.add_argument("--exclude", nargs="+", default=[], help="held-out priors")
+    parser.add_argument(
+        "--exclude",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="held-out priors, beside those the files record",
+    )
 
     parser = command("export", "training", "write merged weights, checked against the source")
     parser.add_argument("checkpoint")

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from zendo_rl.errors import UserError
 from zendo_rl.game.episode import (
+    OUT_OF_CONTEXT,
     SUBMISSION_COST,
     Episode,
     Example,
@@ -74,4 +75,5 @@ class ZendoEnv:
         return Example(scene, self._space.label(self._truth, scene))
 
     def episode(self, error: str = "") -> Episode:
-        return Episode(self.game, self._seen.turns, self.outcome or "unfinished", error)
+        stopped: Outcome = "loss" if error == OUT_OF_CONTEXT else "unfinished"
+        return Episode(self.game, self._seen.turns, self.outcome or stopped, error)

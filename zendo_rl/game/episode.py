@@ -12,6 +12,9 @@ MALFORMED_COST = 1
 SUBMISSION_COST = 3
 MAX_SUBMISSIONS = 2
 
+# The one way to lose without a move. Long games are the hard ones, so excusing them would flatter.
+OUT_OF_CONTEXT = "the game outgrew the model's context"
+
 Outcome = Literal["win", "loss", "unfinished"]
 Choice = Literal["experiment", "submit"]
 
@@ -176,7 +179,7 @@ class Episode:
     game: Game
     turns: Sequence[Turn]
     outcome: Outcome
-    error: str = ""  # why it is unfinished
+    error: str = ""  # why it is unfinished, or OUT_OF_CONTEXT
 
     @property
     def won(self) -> bool:

@@ -2,7 +2,10 @@
 
 from itertools import count
 
+from zendo_rl.data.prior_files import load_prior
 from zendo_rl.errors import UserError
+from zendo_rl.game.prior import benchmark
+from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.hardware import default_backend
 from zendo_rl.players.model import ModelPlayer
@@ -11,17 +14,28 @@ from zendo_rl.rollout.dialects.base import Message
 from zendo_rl.rollout.prompter import Chat, ChatPrompter
 from zendo_rl.rollout.samplers.load import load_backend
 
+_ZENDOBENCH_TIERS = ("T1", "T2", "T3", "T4")  # those in which our catalogue matches its own
+
 
 class Agent:
     """`agent(messages) -> str`. It answers one call at a time, and returns no reasoning."""
 
-    def __init__(self, checkpoint: str, backend: str | None = None, **sampling: object) -> None:
+    def __init__(
+        self,
+        checkpoint: str,
+        backend: str | None = None,
+        benchmark_rules: str | None = None,
+        **sampling: object,
+    ) -> None:
+        """`benchmark_rules` is a prior file of the rules that it will be tested on, for `description`."""
         source = Checkpoint(checkpoint)
         settings = source.card.sampling.updated(sampling)
         sampler = load_backend(source, backend or default_backend(), settings, 1).sampler()
         self._player = ModelPlayer(sampler, ChatPrompter(source.chat(settings.thinking)), settings)
         self._calls = count()
-        self.description = f"{source.label} (weights {source.digest}). {_training_claim(source)}"
+        self.description = (
+            f"{source.label} (weights {source.digest}). {_training_claim(source.card, benchmark_rules)}"
+        )
 
     def __call__(self, messages: list[Message]) -> str:
         seat = next(self._calls)
@@ -35,10 +49,22 @@ class Agent:
         return reply.text
 
 
-def _training_claim(checkpoint: Checkpoint) -> str:
-    card = checkpoint.card
-    if not card.trained:
-        return "It has no record of training on Zendo."
-    if any("zendobench" in name.lower() for name in card.excluded):
-        return f"Trained on Zendo, without the rules in {', '.join(card.excluded)}."
-    return "Trained on ZendoBench's classes: its dev and sealed rules were not excluded from training."
+def _training_claim(card: Card, rules: str | None) -> str:
+    """ZendoBench's split is unpublished, so without a list of its rules nothing can be called clean."""
+    if rules:
+        classes = list(load_prior(rules, with_sealed=True).classes)
+    else:
+        classes = [cls for cls in benchmark().classes if cls.tier in _ZENDOBENCH_TIERS]
+    trained = card.trained_classes()
+    seen = sum(trained.holds(cls.rule, cls.world) for cls in classes)
+    gaps = f"Its training history is unknown: {'; '.join(card.unknown_history)}."
+    if not rules:
+        claim = f"Trained on ZendoBench's classes: {seen} of the {len(classes)} in T1-T4. " if seen else ""
+        claim += "Whether it trained on ZendoBench's dev or sealed rules is unknown."
+    elif seen:
+        claim = f"Trained on {seen} of the {len(classes)} classes in {rules}."
+    elif card.unknown_history:
+        claim = f"Whether it trained on the {len(classes)} classes in {rules} is unknown."
+    else:
+        claim = f"Clean on the {len(classes)} classes in {rules}: it trained on none of them."
+    return f"{claim} {gaps}" if card.unknown_history else claim

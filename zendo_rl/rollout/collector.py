@@ -17,7 +17,7 @@ Seat = int
 
 @dataclass(frozen=True)
 class Failure:
-    """The backend gave no reply. The game is unfinished, never lost."""
+    """No reply came. The game is unfinished, unless the cause is OUT_OF_CONTEXT, which loses it."""
 
     cause: str
 

@@ -5,12 +5,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from zendo_rl.eval.compare import NO_DIFFERENCE, paired_estimate
-from zendo_rl.eval.evaluation import UNSEEN
+from zendo_rl.eval.compare import NO_DIFFERENCE, NO_VERDICT, paired_estimate
+from zendo_rl.eval.exposure import NOT_ON_RECORD, UNSEEN
 from zendo_rl.eval.intervals import Estimate, t_interval
 from zendo_rl.eval.reading import COLUMNS
 from zendo_rl.eval.score import tiers_name
 from zendo_rl.eval.tables import percent
+from zendo_rl.outputs import write_whole
 from zendo_rl.study.outcomes import Outcome, across_seeds, differences_by_seed, gap_across_seeds, read_outcome
 from zendo_rl.study.plan import Plan
 from zendo_rl.study.registration import primary_design
@@ -45,12 +46,13 @@ def write_study_report(plan: Plan, versions: list[dict[str, Any]], out: Path) ->
         _table(_stage_row(plan, name, list(by_seed.values())) for name, by_seed in outcomes.items()),
         "## Crossover",
         "Wins in %, as the mean over seeds, on the n classes that were never trained on and need no new "
-        "words. A reading is given where every seed has it.",
+        "words, or, where the history has gaps, that are not on record. "
+        "A reading is given where every seed has it.",
         _table(
             row for name, by_seed in outcomes.items() for row in _crossover_rows(name, list(by_seed.values()))
         ),
     ]
-    (out / "report.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    write_whole(out / "report.md", "\n\n".join(parts) + "\n")
     return out / "report.md"
 
 
@@ -64,7 +66,7 @@ def _comparison_row(plan: Plan, outcomes: Outcomes, first: str, second: str) -> 
     by_seed = differences_by_seed(plan, before, after)
     difference = across_seeds(by_seed) if by_seed else None
     interval = difference and t_interval(difference)
-    verdict = NO_DIFFERENCE if difference else "withheld: too many games are unfinished"
+    verdict = NO_DIFFERENCE if difference else NO_VERDICT
     if interval and not interval[0] <= 0 <= interval[1]:
         verdict = f"{second if interval[0] > 0 else first} is better"
     # Budgets are equal, but `max_steps` can end an arm sooner, and its last step can overrun.
@@ -86,27 +88,38 @@ def _stage_row(plan: Plan, name: str, outcomes: list[Outcome]) -> Row:
     return {
         "Stage": name,
         "From": plan.start_of(name) or "",
-        "Wins, %": percent({"estimate": wins and wins.estimate, "ci": interval}),
+        "Wins, %": percent({"estimate": wins and wins.estimate, "ci": interval})
+        if wins
+        else _bounds(plan, dev),
         "By seed": ", ".join(_points([paired_estimate(seed).estimate]) for seed in by_seed or ()),
         "Experiments": _mean([one["behaviour"]["experiments"] for one in dev]),
         "Alive at stop": _mean([one["behaviour"]["alive_at_stop"] for one in dev]),
         "No submission, %": _points([one["behaviour"]["never_submit"] for one in dev]),
+        "Cut replies, %": _points([one["behaviour"].get("cut") for one in dev]),
+        "Out of context": _mean([one["score"]["out_of_context"] for one in dev]),
         "Seen less unseen": _signed(gap_across_seeds([one["gap"] for one in dev])),
         "FLOPs": f"{fmean(outcome.flops for outcome in outcomes):.2e}",
         "Games played or collected": f"{fmean(outcome.games for outcome in outcomes):,.0f}",
     }
 
 
+def _bounds(plan: Plan, dev: list[dict[str, Any]]) -> str:
+    tiers = [one["score"]["tiers"][tier]["bounds"] for one in dev for tier in plan.tiers]
+    return percent({"withheld": NO_VERDICT, "bounds": [fmean(ends) for ends in zip(*tiers)]})
+
+
 def _crossover_rows(name: str, outcomes: list[Outcome]) -> Iterable[Row]:
     for games in outcomes[0].sets:
         played = [outcome.sets[games] for outcome in outcomes]
-        parts = [one["parts"][UNSEEN] for one in played if UNSEEN in one["parts"]]
+        exposure = NOT_ON_RECORD if any(NOT_ON_RECORD in one["parts"] for one in played) else UNSEEN
+        parts = [one["parts"][exposure] for one in played if exposure in one["parts"]]
         if parts:
             conditions = [part["conditions"] for part in parts]
             agreed = [found for found in parts[0]["reading"] if all(found in p["reading"] for p in parts)]
             yield {
                 "Stage": name,
                 "Games": f"{games} (held out)" if all(one["held_out"] for one in played) else games,
+                "Classes": exposure,
                 "n": round(fmean(one["own"]["classes"] for one in conditions)),
                 **{column: _points([one[column]["estimate"] for one in conditions]) for column in COLUMNS},
                 "Reading": "; ".join(agreed) or "the seeds disagree",
