@@ -176,7 +176,7 @@ def test_outgrowing_the_context_is_a_counted_outcome(random_models):
         sampling={"max_answer_tokens": 8},
     )
     (episode,) = play(dev_games()[:1], Contestant(spec).player(benchmark()))
-    assert (episode.outcome, episode.error) == ("unfinished", OUT_OF_CONTEXT) and episode.turns
+    assert (episode.outcome, episode.error) == ("loss", OUT_OF_CONTEXT) and episode.turns
 
 
 @pytest.mark.parametrize("backend", ["torch", "mlx"])
