@@ -1,11 +1,12 @@
 """Priors from files: a list of rules, or a YAML selection from the public families."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any
 
+import yaml
 from pydantic import Field
 
 from zendo_rl.errors import UserError, located
@@ -13,12 +14,15 @@ from zendo_rl.files import CONFIGS, find_file, read_text, read_yaml
 from zendo_rl.game.episode import RuleClass
 from zendo_rl.game.overlap import ClassSet, class_key
 from zendo_rl.game.prior import TIER_WORLDS, Prior, benchmark
-from zendo_rl.game.rules import rule_words
+from zendo_rl.game.rules import parse_rule, rule_words
 from zendo_rl.game.space import check_enumerable
 from zendo_rl.game.world import BASE_WORLD, World
 from zendo_rl.settings import Settings
 
-MAX_RULES = 20_000
+MAX_RULES = 200_000
+MAX_STEPS = 30_000_000  # of all its rules together, which bounds both the time to read it and its circuit
+
+_Listed = tuple[str, str, int | None]  # a rule, its family, and its line where that is known
 
 
 class PriorFile(Settings):
@@ -44,8 +48,8 @@ def load_prior(name: str, world: World | None = None, with_sealed: bool = False)
     if name == "benchmark":
         return benchmark()
     path = find_file(name, CONFIGS / "priors", "prior")
-    lines = [line.partition("#")[0].strip() for line in read_text(path).splitlines()]
     weights: dict[RuleClass, float] = {}
+    listed: list[_Listed]
     if path.suffix.lower() in (".yaml", ".yml"):
         content = read_yaml(path)
         with located(path):
@@ -53,8 +57,9 @@ def load_prior(name: str, world: World | None = None, with_sealed: bool = False)
             world = world or _world_of(spec, path)
             weights = {cls: w for cls, w in _selected(spec).items() if with_sealed or cls.split != "sealed"}
         groups = spec.rules if isinstance(spec.rules, dict) else {path.stem: spec.rules}
-        listed = [(rule, family, _line_of(rule, lines)) for family, rules in groups.items() for rule in rules]
+        listed = [(rule, family, None) for family, rules in groups.items() for rule in rules]
     else:
+        lines = [line.partition("#")[0].strip() for line in read_text(path).splitlines()]
         listed = [(line, path.stem, number) for number, line in enumerate(lines, 1) if line]
     world = world or BASE_WORLD
     if weights and listed:
@@ -76,10 +81,10 @@ def _world_of(spec: PriorFile, path: Path) -> World | None:
     return None if spec.world is None else World.from_json(spec.world)
 
 
-def _line_of(rule: str, lines: list[str]) -> int:
-    start = rule.partition("\n")[0].strip()
-    whole = re.compile(rf"(?<![^\s\[,'\"]){re.escape(start)}['\",\]\s]*$")
-    return next((number for number, line in enumerate(lines, 1) if whole.search(line)), 1)
+def _line_of(rule: str, path: Path) -> int:
+    """In a YAML file. It reads the whole file, so it is only for the rule that an error names."""
+    scalars = (e for e in yaml.parse(read_text(path)) if isinstance(e, yaml.ScalarEvent))
+    return next((e.start_mark.line + 1 for e in scalars if e.value == rule and e.start_mark), 1)
 
 
 def _selected(spec: PriorFile) -> dict[RuleClass, float]:
@@ -103,19 +108,37 @@ def _benchmark_split(split: str) -> ClassSet:
     return ClassSet((cls.rule, cls.world) for cls in benchmark().classes if cls.split == split)
 
 
-def _listed_classes(listed: list[tuple[str, str, int]], world: World, path: Path) -> list[RuleClass]:
-    """One class for rules that are equivalent. A benchmark class keeps the benchmark's split."""
+def _each[T](measure: Callable[[str], T], listed: list[_Listed], path: Path) -> Iterator[T]:
+    for text, _, line in listed:
+        try:
+            yield measure(text)
+        except UserError as error:
+            raise UserError(f"{path}, line {line or _line_of(text, path)}: {error}") from None
+
+
+def _check_size(listed: list[_Listed], world: World, path: Path) -> None:
+    """Before any rule is evaluated."""
     with located(path):
         check_enumerable(world)
         if len(listed) > MAX_RULES:
             raise UserError(f"a prior holds at most {MAX_RULES:,} rules")
-    distinct: dict[int, tuple[str, str]] = {}
-    for text, family, line in listed:
-        with located(f"{path}, line {line}"):
-            key = class_key(text, world, world)
-            if key is None:
-                raise UserError("the rule is constant: it gives every scene the same label")
-        distinct.setdefault(key, (_tidy(text, world), family))
+    steps = accumulate(_each(lambda text: parse_rule(text, world).steps, listed, path))
+    if over := next((count for count, total in enumerate(steps, 1) if total > MAX_STEPS), None):
+        raise UserError(
+            f"{path}: a prior takes at most {MAX_STEPS:,} steps to evaluate, and its first {over:,} rules "
+            "take more: use fewer rules, fewer nested quantifiers or fewer pieces"
+        )
+
+
+def _listed_classes(listed: list[_Listed], world: World, path: Path) -> list[RuleClass]:
+    """One class for rules that are equivalent. A benchmark class keeps the benchmark's split."""
+    _check_size(listed, world, path)
+
+    def identified(text: str) -> tuple[int, str]:
+        rule = _tidy(text, world)
+        if (key := class_key(rule, world, world)) is None:
+            raise UserError("the rule is constant: it gives every scene the same label")
+        return key, rule
 
     def split(rule: str) -> str:
         return next(
@@ -123,7 +146,11 @@ def _listed_classes(listed: list[tuple[str, str, int]], world: World, path: Path
         )
 
     tier = f"prior-{path.stem}" if path.stem in TIER_WORLDS else path.stem
-    return [RuleClass(rule, world, tier, family, split(rule)) for rule, family in distinct.values()]
+    distinct: dict[int, RuleClass] = {}
+    for (key, rule), (_, family, _) in zip(_each(identified, listed, path), listed):
+        if key not in distinct:
+            distinct[key] = RuleClass(rule, world, tier, family, split(rule))
+    return list(distinct.values())
 
 
 def _tidy(rule: str, world: World) -> str:

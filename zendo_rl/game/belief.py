@@ -8,38 +8,47 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zendo_rl.game.episode import Episode, Example, RuleClass
+from zendo_rl.game.evaluate import Bits
+from zendo_rl.game.labels import MAX_TABLE_BYTES, LabelCircuit, LabelTable
 from zendo_rl.game.space import space_of
 from zendo_rl.game.world import World
 
 
 class Catalogue:
-    """The classes that a prior allows in one world, with every label of each."""
+    """The classes that a prior allows in one world."""
 
     def __init__(self, world: World, classes: Sequence[RuleClass], weights: Sequence[float]) -> None:
         self.space = space_of(world)
         self.classes = classes
         self.positions = {cls.rule: position for position, cls in enumerate(classes)}
-        truths = [self.space.truth(cls.rule) for cls in classes]
-        # One row holds 64 scenes for all classes, so an update reads adjacent memory.
-        self._labels_WC = (
-            np.stack(truths, axis=1) if truths else np.empty((len(self.space.bits.every), 0), "u8")
+        fits = len(classes) * self.space.bits.every.nbytes <= MAX_TABLE_BYTES
+        self._labels = (
+            LabelTable(self.space, len(classes))
+            if fits
+            else LabelCircuit(self.space, [cls.rule for cls in classes])
         )
-        positive = np.array([self.space.chance(truth) for truth in truths])
-        negative = np.array([self.space.chance(self.space.complement(truth)) for truth in truths])
+        self._chances_C2 = np.empty((len(classes), 2))  # of a positive scene, and of a negative one
+        for position, cls in enumerate(classes):
+            truth = self.space.evaluate(cls.rule)
+            self._chances_C2[position] = self.space.chances(truth)
+            if isinstance(self._labels, LabelTable):
+                self._labels.put(position, truth)
         # Seeds are drawn given their label, so a narrow class explains the seeds it fits better.
-        self.weights_C = np.asarray(weights) / (positive * negative)
+        self.weights_C = np.asarray(weights) / self._chances_C2.prod(axis=1)
 
     def labels(self, scenes: Sequence[int], classes: NDArray[np.intp] | None = None) -> NDArray[np.bool_]:
         """Labels by (scene index, class)."""
-        scenes_S = np.asarray(scenes, dtype=np.uint64)
-        rows = scenes_S >> 6
-        words = self._labels_WC[rows] if classes is None else self._labels_WC[rows[:, None], classes]
-        return words & (1 << (scenes_S & 63))[:, None] != 0
+        return self._labels.labels(scenes, classes)
+
+    def matching(self, truth: Bits, classes: NDArray[np.intp]) -> list[int]:
+        """Those of these classes that give every scene this label."""
+        as_likely = classes[self._chances_C2[classes, 0] == self.space.chance(truth)].tolist()
+        return [i for i in as_likely if np.array_equal(self.space.truth(self.classes[i].rule), truth)]
 
     def _fits(
         self, evidence: Sequence[Example], classes: NDArray[np.intp] | None = None
     ) -> NDArray[np.bool_]:
-        labels = self.labels([self.space.index(scene) for scene, _ in evidence], classes)
+        labels = self._labels.recurring_labels([self.space.index(scene) for scene, _ in evidence], classes)
         return labels == np.array([label for _, label in evidence])[:, None]
 
     def beliefs(self, episode: Episode) -> list[Belief]:
@@ -86,28 +95,26 @@ class Belief:
         posterior = self.posterior
         return float(-(posterior * np.log2(posterior)).sum())
 
+    def _tied(self) -> NDArray[np.intp]:
+        posterior = self.posterior
+        return self.alive[posterior >= posterior.max(initial=0.0) * (1 - 1e-9)]
+
     def likeliest(self) -> list[RuleClass]:
         """The most probable classes: several when they tie, none when the belief is empty."""
-        posterior = self.posterior
-        tied = self.alive[posterior >= posterior.max(initial=0.0) * (1 - 1e-9)]
-        return [self.catalogue.classes[index] for index in tied]
+        return [self.catalogue.classes[index] for index in self._tied()]
 
     def chance_of_naming(self, hidden: RuleClass) -> float:
         """The chance that submitting a most probable class wins, with ties split evenly."""
-        truth, likeliest = self.catalogue.space.truth, self.likeliest()
-        hits = sum(np.array_equal(truth(cls.rule), truth(hidden.rule)) for cls in likeliest)
-        return hits / len(likeliest) if likeliest else 0.0
+        catalogue, tied = self.catalogue, self._tied()
+        return len(catalogue.matching(catalogue.space.truth(hidden.rule), tied)) / max(1, len(tied))
 
     def probability_of(self, rule: str) -> float:
         """The posterior of this rule's class."""
-        space, classes = self.catalogue.space, self.catalogue.classes
-        if rule not in self.catalogue.positions:
-            truth = space.evaluate(rule)
-            rule = next(
-                (classes[i].rule for i in self.alive if np.array_equal(space.truth(classes[i].rule), truth)),
-                "",
-            )
-        return float(self.posterior[self.alive == self.catalogue.positions.get(rule, -1)].sum())
+        catalogue = self.catalogue
+        position = catalogue.positions.get(rule)
+        if position is None:
+            position = next(iter(catalogue.matching(catalogue.space.evaluate(rule), self.alive)), -1)
+        return float(self.posterior[self.alive == position].sum())
 
     def expected_bits(self, scenes: Sequence[int]) -> NDArray[np.float64]:
         """The information that an experiment on each scene is expected to give."""

@@ -1,9 +1,9 @@
 """Label many scenes at once: one bit a scene, with quantifiers unrolled over slots."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
-from itertools import combinations
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from zendo_rl.game.world import SIZE, Scene, World
 Bits = NDArray[np.uint64]
 EMPTY = -1  # a slot without a piece
 MAX_CASES = 100_000
+MAX_MEMO_BYTES = 1 << 28  # of parts kept during one evaluation; the rest are computed again
 _LOOKED_UP = frozenset({"equal", *RELATIONS})
 
 Number = int | list[Bits]  # a count is, for each n from 0, the scenes where it is over n
@@ -33,20 +34,25 @@ def unpack(bits: Bits, count: int) -> NDArray[np.bool_]:
 class SceneBits:
     """Scenes as bit vectors: one for each slot, and one for each (slot, attribute, value)."""
 
-    def __init__(self, world: World, pieces_NS: NDArray[np.integer]) -> None:
-        self.present = [pack(column != EMPTY) for column in pieces_NS.T]
-        self.every = self.present[0]
-        self.none = np.zeros_like(self.every)
-        self.absent = [self.every ^ present for present in self.present]
-        self.has = [
+    def __init__(self, present: list[Bits], has: list[list[list[Bits]]]) -> None:
+        self.present, self.has = present, has
+        self.every = present[0]
+        self.none = self.every ^ self.every
+        self.absent = [self.every ^ filled for filled in present]
+        self.alike, self.bigger = cache(self._alike), cache(self._bigger)
+
+    @staticmethod
+    def of(world: World, pieces_NS: NDArray[np.integer]) -> SceneBits:
+        present = [pack(column != EMPTY) for column in pieces_NS.T]
+        has = [
             [
-                [pack(values == value) & present for value in range(len(names))]
+                [pack(values == value) & filled for value in range(len(names))]
                 for attribute, names in enumerate(world.values)
                 for values in [world.value(column, attribute)]
             ]
-            for column, present in zip(pieces_NS.T, self.present)
+            for column, filled in zip(pieces_NS.T, present)
         ]
-        self.alike, self.bigger = cache(self._alike), cache(self._bigger)
+        return SceneBits(present, has)
 
     def _alike(self, attribute: int, first: int, second: int) -> Bits:
         if first == second:
@@ -56,9 +62,10 @@ class SceneBits:
         )
 
     def _bigger(self, first: int, second: int) -> Bits:
-        pairs = combinations(zip(self.has[first][SIZE], self.has[second][SIZE]), 2)
-        larger = [big & small for (_, small), (big, _) in pairs if first != second]
-        return reduce(operator.or_, larger, self.none)
+        if first == second:
+            return self.none
+        smaller = accumulate(self.has[second][SIZE], operator.or_)
+        return reduce(operator.or_, map(operator.and_, self.has[first][SIZE][1:], smaller), self.none)
 
     def evaluate(self, rule: Rule) -> Bits:
         return _Evaluation(self).value(rule.tree, ())
@@ -75,7 +82,7 @@ def label_scenes(rule: Rule, world: World, scenes: Sequence[Scene]) -> list[bool
             f"{MAX_CASES:,}"
         )
     pieces_NS = np.array([scene + (EMPTY,) * (slots - len(scene)) for scene in scenes])
-    return unpack(SceneBits(world, pieces_NS).evaluate(rule), len(scenes)).tolist()
+    return unpack(SceneBits.of(world, pieces_NS).evaluate(rule), len(scenes)).tolist()
 
 
 class _Evaluation:
@@ -84,15 +91,20 @@ class _Evaluation:
     def __init__(self, scenes: SceneBits) -> None:
         self.scenes = scenes
         self.memo: dict[tuple[int, ...], Any] = {}
+        self.room = MAX_MEMO_BYTES // scenes.every.nbytes  # in vectors
 
     def value(self, node: Node, slots: tuple[int, ...]) -> Any:
         # What reads every variable in scope is asked for once only, so keeping it would waste memory.
         if len(node.free) == len(slots) or len(node.free) > 2 or node.op in _LOOKED_UP:
             return self.compute(node, slots)
         key = (id(node), *(slots[level] for level in node.free))
-        if key not in self.memo:
-            self.memo[key] = self.compute(node, slots)
-        return self.memo[key]
+        if key in self.memo:
+            return self.memo[key]
+        value = self.compute(node, slots)
+        if self.room > 0:
+            self.memo[key] = value
+            self.room -= len(value) if isinstance(value, list) else 1
+        return value
 
     def compute(self, node: Node, slots: tuple[int, ...]) -> Any:
         scenes, args = self.scenes, node.args
@@ -152,8 +164,8 @@ class _Evaluation:
         for fits in fitting:
             if fits is not self.scenes.none:
                 raised = [fits, *(scenes & fits for scenes in over)]
-                for already, now in zip(over[1:], raised[1:]):
-                    now |= already
+                for n in range(1, len(over)):
+                    raised[n] |= over[n]
                 over = [over[0] | fits, *raised[1:]] if over else raised
         return over
 
@@ -185,13 +197,13 @@ class _Evaluation:
         return none if bits is every else every if bits is none else every ^ bits
 
     def all_of(self, parts: Iterable[Bits]) -> Bits:
-        return _fold(np.bitwise_and, parts, neutral=self.scenes.every, final=self.scenes.none)
+        return _fold(operator.and_, operator.iand, parts, neutral=self.scenes.every, final=self.scenes.none)
 
     def any_of(self, parts: Iterable[Bits]) -> Bits:
-        return _fold(np.bitwise_or, parts, neutral=self.scenes.none, final=self.scenes.every)
+        return _fold(operator.or_, operator.ior, parts, neutral=self.scenes.none, final=self.scenes.every)
 
 
-def _fold(op: np.ufunc, parts: Iterable[Bits], neutral: Bits, final: Bits) -> Bits:
+def _fold(op: Callable, in_place: Callable, parts: Iterable[Bits], neutral: Bits, final: Bits) -> Bits:
     """Combine the parts in one scratch vector. Constants are known by identity, and cost nothing."""
     result, scratch = neutral, None
     for part in parts:
@@ -200,5 +212,5 @@ def _fold(op: np.ufunc, parts: Iterable[Bits], neutral: Bits, final: Bits) -> Bi
         if result is neutral:
             result = part
         elif part is not neutral:
-            result = scratch = op(result, part, out=scratch)
+            result = scratch = op(result, part) if scratch is None else in_place(scratch, part)
     return result

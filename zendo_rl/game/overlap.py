@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, lru_cache
+from hashlib import sha256
 
 import numpy as np
 
@@ -26,14 +27,14 @@ def _scenes_of(shared: World, world: World) -> SceneBits:
     if shared.values == world.values:
         return space.bits
     pieces = [world.piece(shared.words(piece)) for piece in range(shared.piece_count)]
-    return SceneBits(world, np.array([*pieces, EMPTY])[space.pieces_NS])
+    return SceneBits.of(world, np.array([*pieces, EMPTY])[space.pieces_NS])
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=1 << 20)  # the largest prior, in each world that it shares with the benchmark
 def class_key(rule: str, world: World, shared: World) -> int | None:
-    """Equal for rules that label the shared scenes alike, within one process. None if constant there."""
+    """Equal for rules that label the shared scenes alike, in any process. None if constant there."""
     truth = _scenes_of(shared, world).evaluate(parse_rule(rule, world))
-    return None if space_of(shared).is_constant(truth) else hash(truth.tobytes())
+    return None if space_of(shared).is_constant(truth) else int.from_bytes(sha256(truth.data).digest()[:16])
 
 
 class ClassSet:

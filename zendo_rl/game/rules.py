@@ -37,12 +37,13 @@ class Rule(NamedTuple):
     tree: Node
     tests: int  # the rule's size
     depth: int  # how deep its quantifiers nest
+    steps: int  # its tests and counts, once for each way to give their variables a slot
 
 
 @lru_cache(maxsize=8192)
 def parse_rule(text: str, world: World) -> Rule:
     parser = _Parser(world)
-    return Rule(parser.rule(_read_form(text), ()), parser.tests, parser.depth)
+    return Rule(parser.rule(_read_form(text), ()), parser.tests, parser.depth, parser.steps)
 
 
 def rule_words(text: str) -> list[str]:
@@ -86,7 +87,7 @@ def _joined(op: str, parts: list[Node], *first: Any) -> Node:
 class _Parser:
     def __init__(self, world: World) -> None:
         self.world = world
-        self.tests = self.depth = 0
+        self.tests = self.depth = self.steps = 0
 
     def rule(self, form: _Form, scope: tuple[str, ...]) -> Node:
         match form:
@@ -98,6 +99,7 @@ class _Parser:
             case ["exists" | "forall" as op, variable, body]:
                 return self.quantifier(op, variable, body, scope)
         self.tests += 1
+        self.steps += self.world.max_pieces ** len(scope)
         if self.tests > MAX_TESTS:
             raise RuleError(f"a rule holds at most {MAX_TESTS} tests")
         return self.test(form, scope)
@@ -147,6 +149,7 @@ class _Parser:
     def number(self, form: _Form, scope: tuple[str, ...]) -> Node:
         match form:
             case ["count", variable, body]:
+                self.steps += self.world.max_pieces ** (len(scope) + 2)
                 return self.quantifier("count", variable, body, scope)
             case str() if self.is_number(form) and len(form) <= 100:
                 return Node("number", (int(form),))

@@ -14,6 +14,7 @@ from zendo_rl.game.rules import parse_rule
 from zendo_rl.game.world import Scene, World
 
 MAX_SCENES = 2_000_000
+MAX_FEATURE_BITS = 4_000_000_000  # one is kept for each scene, slot and value
 MAX_SLOTS = 8  # a verdict unrolls slots ** quantifiers cases
 
 
@@ -23,6 +24,11 @@ def check_enumerable(world: World) -> None:
         raise UserError(
             f"the world is too large to enumerate: the limit is {MAX_SCENES:,} scenes "
             f"and {MAX_SLOTS} pieces a scene"
+        )
+    if sum(map(world.scenes_of_size, sizes)) * world.max_pieces * len(world.vocabulary) > MAX_FEATURE_BITS:
+        raise UserError(
+            f"the world has too many values: scenes times max_pieces times values is limited to "
+            f"{MAX_FEATURE_BITS:,}"
         )
 
 
@@ -42,10 +48,11 @@ class SceneSpace:
             self.pieces_NS[rows, :size] = block
             orderings = 1 if world.ordered else _orderings(block)
             chance_N[rows] = orderings / world.piece_count**size / world.max_pieces
-        self.bits = SceneBits(world, self.pieces_NS)
+        self.bits = SceneBits.of(world, self.pieces_NS)
         # Scenes have few distinct chances, so summing over a set of them is a few bit counts.
         self._chances_G = np.unique(chance_N)
         self._groups_GW = np.stack([pack(chance_N == chance) for chance in self._chances_G])
+        self._group_sizes_G = self._group_counts(self.bits.every)
         self.index = lru_cache(maxsize=1 << 17)(self._index)
         self.truth = lru_cache(maxsize=2**28 // self.bits.every.nbytes)(self.evaluate)
 
@@ -78,12 +85,21 @@ class SceneSpace:
     def is_constant(self, truth: Bits) -> bool:
         return not truth.any() or not self.complement(truth).any()
 
+    def _group_counts(self, scenes: Bits) -> NDArray[np.uint32]:
+        return np.bitwise_count(self._groups_GW & scenes).sum(axis=1, dtype=np.uint32)
+
     def _group_chances(self, scenes: Bits) -> NDArray[np.float64]:
-        return np.bitwise_count(self._groups_GW & scenes).sum(axis=1, dtype=np.uint32) * self._chances_G
+        return self._group_counts(scenes) * self._chances_G
 
     def chance(self, scenes: Bits) -> float:
         """The chance of these scenes, when a size and then each piece is drawn uniformly."""
         return float(self._group_chances(scenes).sum())
+
+    def chances(self, scenes: Bits) -> tuple[float, float]:
+        """Of these scenes, and of all others."""
+        inside_G = self._group_counts(scenes)
+        outside_G = self._group_sizes_G - inside_G
+        return float((inside_G * self._chances_G).sum()), float((outside_G * self._chances_G).sum())
 
     def draw(self, scenes: Bits, rng: random.Random) -> Scene:
         """Draw from that distribution, restricted to these scenes."""
