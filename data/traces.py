@@ -11,6 +11,7 @@ from pydantic import Field
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.errors import UserError
 from zendo_rl.game.episode import Episode, Experiment, Observation, Reply, Submit, Turn
+from zendo_rl.game.prior import check_tiers
 from zendo_rl.game.seeding import stream
 from zendo_rl.players.explain import explain
 from zendo_rl.players.strategies import STRATEGIES
@@ -47,6 +48,7 @@ def read_traces(
     """`counts` is told what was left out, and why."""
     if keep.teacher and keep.teacher not in STRATEGIES:
         raise UserError(f"unknown teacher {keep.teacher!r}: choose from {', '.join(STRATEGIES)}")
+    check_tiers(keep.tiers or ())
     for episode in RunFile(path).episodes():
         if not curriculum.may_hide(episode.game.hidden):
             raise UserError(

@@ -15,13 +15,13 @@ from zendo_rl.data.prior_files import load_excluded
 from zendo_rl.errors import UserError
 from zendo_rl.models.card import Card, by_world
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.models.torch_model import load_torch_model
+from zendo_rl.models.torch_model import load_torch_model, weightless_model
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rollout.dialects import DIALECTS
 from zendo_rl.rollout.prompter import ZendoPrompter
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.muon import Muon
-from zendo_rl.train.recipe import STUDENT, TINY, Source, Stage
+from zendo_rl.train.recipe import STUDENT, TINY, Lora, Source, Stage
 
 
 @dataclass
@@ -94,15 +94,22 @@ class StageSetup:
         dtype = torch.bfloat16 if bf16 and (lora or adapter) else torch.float32
         model = load_torch_model(self.start, dtype, trainable=True)
         if lora and not adapter:
-            set_seed(self.stage.seed)
-            config = LoraConfig(
-                r=lora.rank, lora_alpha=lora.alpha, target_modules=lora.targets, task_type="CAUSAL_LM"
-            )
-            try:
-                model = get_peft_model(model, config)
-            except ValueError as error:
-                raise UserError(f"lora.targets: {error}") from None
+            return self._with_lora(model, lora)
+        if lora and "targets" in lora.model_fields_set:
+            asked = self._with_lora(weightless_model(self.start), lora)
+            if set(asked.targeted_module_names) != set(model.targeted_module_names):
+                raise UserError(f"{self.start.name} is an adapter on other layers, which lora can't change")
         return model
+
+    def _with_lora(self, model: Any, lora: Lora) -> Any:
+        set_seed(self.stage.seed)
+        config = LoraConfig(
+            r=lora.rank, lora_alpha=lora.alpha, target_modules=lora.targets, task_type="CAUSAL_LM"
+        )
+        try:
+            return get_peft_model(model, config)
+        except ValueError as error:
+            raise UserError(f"lora.targets: {error}") from None
 
     def optimizers(self, model: Any, arguments: Any) -> tuple[Any, None]:
         if self.stage.optimizer == "adamw":

@@ -4,7 +4,7 @@ import argparse
 import importlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from zendo_rl import __version__
 from zendo_rl.errors import errors_as_one_line
@@ -16,6 +16,14 @@ _TAKE_ANY_KEY = ("pipeline",)
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+class _AddTiers(argparse.Action):
+    """Repeats add up, but replace the default."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: Any = None) -> None:
+        earlier = () if namespace.tiers is self.default else namespace.tiers
+        namespace.tiers = list(dict.fromkeys([*earlier, *values]))
 
 
 def positive(text: str) -> int:
@@ -98,14 +106,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--world", type=Path, help="default: the standard pieces, in a row of up to 16")
 
     parser = command("play", "game", "play a game yourself")
-    parser.add_argument("--tiers", type=tiers, default=["T1", "T2", "T3", "T4"])
+    parser.add_argument("--tiers", type=tiers, action=_AddTiers, default=["T1", "T2", "T3", "T4"])
     parser.add_argument("--seed", type=int, help="to play the same game again")
 
     parser = command("collect", "playing", "play games into a run file, or finish one", "--overwrite")
     parser.add_argument("--player", required=True, help=PLAYERS)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--games", choices=["dev", "sealed", "train"], help="default: dev, or all of --prior")
-    parser.add_argument("--tiers", type=tiers, help="such as T2,T3")
+    parser.add_argument("--tiers", type=tiers, action=_AddTiers, help="such as T2,T3")
     parser.add_argument("--first", type=positive, help="games of each tier (for train, default: 500)")
     parser.add_argument("--prior", help="a shipped prior's name, or a file")
     parser.add_argument("--world", type=Path, help="the world of that prior's rules")
@@ -125,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
         "--out", type=Path, help="default: a folder under runs/eval, named after players and settings"
     )
     parser.add_argument("--games", choices=["dev", "sealed"], default="dev")
-    parser.add_argument("--tiers", type=tiers)
+    parser.add_argument("--tiers", type=tiers, action=_AddTiers, action=_AddTiers)
     parser.add_argument("--first", type=positive, help="games of each tier")
     parser.add_argument(
         "--priors", nargs="*", action="extend", help="default: the shipped ones, but for withheld-final"
@@ -146,7 +154,7 @@ def _parser() -> argparse.ArgumentParser:
 
     parser = command("compare", "runs", "paired differences between runs on the same games", "--json")
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
-    parser.add_argument("--tiers", type=tiers, help="default: the headline's")
+    parser.add_argument("--tiers", type=tiers, action=_AddTiers, help="default: the headline's")
 
     parser = command("report", "runs", "one HTML page, from an eval folder or run files", "--overwrite")
     parser.add_argument("sources", type=Path, nargs="+", metavar="SOURCE")
@@ -162,7 +170,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--dialect", choices=["compact", "json"], default="compact")
     parser.add_argument("--won", action="store_true", help="only wins")
     parser.add_argument("--settled", action="store_true", help="only games submitted with one class alive")
-    parser.add_argument("--tiers", type=tiers)
+    parser.add_argument("--tiers", type=tiers, action=_AddTiers, action=_AddTiers)
     parser.add_argument("--max-turns", type=positive)
     parser.add_argument("--reasoning", action="store_true", help="keep it")
     parser.add_argument("--teacher", help="take this scripted player's move in each state")

@@ -62,6 +62,8 @@ def run_collect(arguments: Namespace) -> None:
 
 
 def run_eval(arguments: Namespace) -> None:
+    if arguments.world and not arguments.priors:
+        raise UserError("--world needs --priors: the rules to play in it")
     contestants = [_contestant(name, arguments) for name in arguments.players]
     games = evaluation_games(arguments.games, None, arguments.tiers, arguments.first)
     names = (
