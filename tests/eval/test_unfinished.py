@@ -2,15 +2,20 @@
 
 import random
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 from support import Talker, cli, cli_error, cli_json, dev_games, lines, played, write_lines
 
+from zendo_rl.eval.compare import NO_VERDICT
 from zendo_rl.eval.crossover import crossover
 from zendo_rl.eval.score import Result, bounds, rate
 from zendo_rl.game.episode import OUT_OF_CONTEXT
 from zendo_rl.game.prior import benchmark
-from zendo_rl.rollout.collector import Failure
+from zendo_rl.players.scripted import ScriptedPlayer
+from zendo_rl.rollout.collector import Failure, seat_for
+from zendo_rl.study.outcomes import Outcome
+from zendo_rl.study.report import _comparison_row, _stage_row
 
 
 def collected(player, tiers="T2,T3"):
@@ -110,3 +115,29 @@ def test_replies_cut_at_the_cap_are_said_beside_the_score():
     assert cli_json("score", "cut.jsonl")["cut_replies"] == len(turns)
     (line,) = (line for line in cli("score", "cut.jsonl").splitlines() if "token cap" in line)
     assert f"{len(turns)} of {len(turns)}" in line
+
+
+def test_eval_and_studies_name_no_winner_where_a_backend_failed(monkeypatch):
+    answers = ScriptedPlayer.answers
+    failing = {seat_for(dev_games("T2")[0], 0)}
+
+    def with_failures(player):
+        return [(seat, Failure("down") if seat in failing else reply) for seat, reply in answers(player)]
+
+    monkeypatch.setattr(ScriptedPlayer, "answers", with_failures)
+    results = cli_json("eval", "seed-only", "scientist", "--tiers", "T2", "--priors", "--out", "eval")
+    (comparison,) = results["comparisons"]
+    assert (comparison["estimate"], comparison["verdict"]) == (None, NO_VERDICT)
+    (part,) = results["players"][1]["sets"]["dev"]["parts"].values()
+    assert part["conditions"]["own"]["estimate"] is None and "unfinished" in part["reading"][0]
+    assert "withheld: 98.3 to 100.0" in cli("eval", "scientist", "--tiers", "T2", "--priors", "--out", "one")
+
+    def outcome(player):
+        games = lines(f"eval/{player['name']}.dev.jsonl")[1:]
+        return Outcome(player["sets"], {game["id"]: Result.of_record(game) for game in games}, 1.0, 1)
+
+    plan = SimpleNamespace(tiers=["T2"], games=60, seeds_of=lambda *_: [0, 1], start_of=lambda _: None)
+    outcomes = {player["name"]: dict.fromkeys((0, 1), outcome(player)) for player in results["players"]}
+    assert _comparison_row(plan, outcomes, "seed-only", "scientist")["Verdict"] == NO_VERDICT
+    row = _stage_row(plan, "scientist", list(outcomes["scientist"].values()))
+    assert row["Wins, %"] == "withheld: 98.3 to 100.0"

@@ -1,8 +1,8 @@
 """An endpoint's context-length error is the player's loss. Against a loopback server."""
 
 import pytest
+from players.test_http import collect, serving
 from support import cli, cli_error, cli_json
-from test_http import collect, serving
 
 TOO_LONG = [
     {"code": "context_length_exceeded", "message": "Please shorten the messages."},

@@ -58,7 +58,9 @@ def test_training_goes_on_from_the_checkpoint_without_what_it_excluded():
     cli("pipeline", "--config", "more.yaml", "--out", "more")
     before, after = Checkpoint("start").card, Checkpoint("more/sft").card
     barred = {(c.rule, c.world) for p in load_excluded(["unseen-pairs", "unseen-value"]) for c in p.classes}
-    assert set(listed_rules(after.excluded)) == barred and not barred & set(after.rules()) - set(before.rules())
+    assert set(listed_rules(after.excluded)) == barred and not barred & set(after.rules()) - set(
+        before.rules()
+    )
     assert set(after.rules()) > set(before.rules()) and after.games == before.games + 20
     assert (after.excluded_names, after.unknown_history) == ([], [OLD_CARD])
     assert (HERE / "sft" / CARD_FILE).read_bytes() == Path("start", CARD_FILE).read_bytes()
