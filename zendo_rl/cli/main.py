@@ -133,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
         "--out", type=Path, help="default: a folder under runs/eval, named after players and settings"
     )
     parser.add_argument("--games", choices=["dev", "sealed"], default="dev")
-    parser.add_argument("--tiers", type=tiers, action=_AddTiers, action=_AddTiers)
+    parser.add_argument("--tiers", type=tiers, action=_AddTiers)
     parser.add_argument("--first", type=positive, help="games of each tier")
     parser.add_argument(
         "--priors", nargs="*", action="extend", help="default: the shipped ones, but for withheld-final"
@@ -170,7 +170,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--dialect", choices=["compact", "json"], default="compact")
     parser.add_argument("--won", action="store_true", help="only wins")
     parser.add_argument("--settled", action="store_true", help="only games submitted with one class alive")
-    parser.add_argument("--tiers", type=tiers, action=_AddTiers, action=_AddTiers)
+    parser.add_argument("--tiers", type=tiers, action=_AddTiers)
     parser.add_argument("--max-turns", type=positive)
     parser.add_argument("--reasoning", action="store_true", help="keep it")
     parser.add_argument("--teacher", help="take this scripted player's move in each state")
