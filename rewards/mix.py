@@ -1,5 +1,8 @@
 """Rewards by name, with their weights."""
 
+import inspect
+import math
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +22,8 @@ _PLAIN: dict[str, Reward] = {
     "per-experiment": per_experiment,
 }
 
+_KEY_OPTION = re.compile(r"(api|access|auth|hub|hf)_?(key|token)|secret|password|^token$", re.IGNORECASE)
+
 
 class WeightedReward(NamedTuple):
     name: str
@@ -33,7 +38,11 @@ def build_rewards(config: dict[str, float | dict[str, Any]]) -> list[WeightedRew
         options = dict(entry) if isinstance(entry, dict) else {"weight": entry}
         weight, whole_game = options.pop("weight", 1.0), options.pop("whole_game", False)
         with located(f"reward {name}"):
-            if not isinstance(weight, int | float) or not isinstance(whole_game, bool):
+            if (
+                type(weight) not in (int, float)
+                or not math.isfinite(weight)
+                or not isinstance(whole_game, bool)
+            ):
                 raise UserError("weight must be a number, and whole_game true or false")
             function = _function(name, options)
         rewards.append(WeightedReward(name, weight, partial(_summed, function) if whole_game else function))
@@ -44,12 +53,23 @@ def _function(name: str, options: dict[str, Any]) -> Reward:
     if name == "stop":
         return StopReward.parse(options)
     if ":" in name:
-        return partial(load_object(name), **options)
+        return _plugin(name, options)
     if name not in _PLAIN:
         raise UserError(f"unknown: use stop, {', '.join(_PLAIN)}, or file.py:function")
     if options:
         raise UserError(f"unknown key {next(iter(options))}")
     return _PLAIN[name]
+
+
+def _plugin(name: str, options: dict[str, Any]) -> Reward:
+    if key := next(filter(_KEY_OPTION.search, options), None):
+        raise UserError(f"options are recorded, so read {key} from the environment instead")
+    function = load_object(name)
+    try:
+        inspect.signature(function).bind("episode", "beliefs", **options)
+    except TypeError as error:
+        raise UserError(f"it can't be called with an episode, beliefs and its options: {error}") from None
+    return partial(function, **options)
 
 
 def _summed(reward: Reward, episode: Episode, beliefs: Sequence[Belief]) -> float:

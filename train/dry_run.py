@@ -9,7 +9,7 @@ import yaml
 
 from zendo_rl.data.dataset import IGNORED, trace_rows
 from zendo_rl.data.traces import Lesson, Trace
-from zendo_rl.errors import UserError
+from zendo_rl.errors import UserError, printable
 from zendo_rl.files import CONFIGS, read_yaml
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.torch_model import weightless_model
@@ -46,7 +46,7 @@ def dry_run(pipeline: Pipeline, names: Sequence[str]) -> None:
                 f"# Stage {name}: a game is {tokens} tokens in {len(rows)} row(s), {trained} of them "
                 "the model's. Its last row:"
             )
-            print(prompter.chat.decode(rows[-1][0]), end="\n\n")
+            print(printable(prompter.chat.decode(rows[-1][0])), end="\n\n")
             thoughts = len(lessons) // len(rows) * setup.card.sampling.thinking_budget
             length = len(rows[-1][0]) + (
                 thoughts if setup.card.sampling.thinking and setup.stage.kind == "grpo" else 0

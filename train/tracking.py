@@ -1,5 +1,6 @@
 """Metrics: always to a local file and a progress bar, and to wandb if wanted."""
 
+import html
 import json
 import os
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from tqdm import tqdm
 from transformers import TrainerCallback
 
 from zendo_rl.models.card import METRICS_FILE
+from zendo_rl.privacy import public
 from zendo_rl.train.ledger import Ledger
 
 _ON_THE_BAR = ("loss", "win_rate", "experiments", "alive_at_first")
@@ -48,9 +50,10 @@ class Tracker(TrainerCallback):
             initial=state.global_step,
             unit="step",
             mininterval=2,
+            disable=args.disable_tqdm,
         )
         if self._wandb_config is not None:
-            self._wandb = _start_wandb(self.folder, self._wandb_config)
+            self._wandb = _start_wandb(self.folder, self._wandb_config, args.run_name)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.update()
@@ -71,7 +74,9 @@ class Tracker(TrainerCallback):
         if self._wandb:
             import wandb
 
-            self._wandb.log(line | ({"sample_game": wandb.Table(["game"], [[game]])} if game else {}))
+            # A table would be staged outside the run's folder.
+            page = f"<pre>{html.escape(game)}</pre>"
+            self._wandb.log(line | ({"sample_game": wandb.Html(page, data_is_not_path=True)} if game else {}))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.close()
@@ -79,13 +84,10 @@ class Tracker(TrainerCallback):
             self._wandb.finish()
 
 
-def _start_wandb(folder: Path, config: dict[str, Any]) -> Any:
+def _start_wandb(folder: Path, config: dict[str, Any], name: str | None) -> Any:
     """Offline without a key, since wandb would otherwise prompt for one."""
-    from requests.utils import get_netrc_auth
-
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    os.environ.setdefault("WANDB_DATA_DIR", str(folder.resolve()))
     import wandb
+    from requests.utils import get_netrc_auth
 
     has_key = os.environ.get("WANDB_API_KEY") or get_netrc_auth(
         os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
@@ -93,11 +95,12 @@ def _start_wandb(folder: Path, config: dict[str, Any]) -> Any:
     mode = os.environ.get("WANDB_MODE", "online")
     run = wandb.init(
         project=os.environ.get("WANDB_PROJECT", "zendo-rl"),
-        name="/".join(folder.resolve().parts[-2:]),
+        name=name or "/".join(folder.resolve().parts[-2:]),
         dir=folder,
-        config=config,
+        config=public(config),
         mode="offline" if mode == "online" and not has_key else mode,
-        settings=wandb.Settings(console="off", silent=True),
+        # Its metadata holds the command line and git's remote, and either may hold a key.
+        settings=wandb.Settings(console="off", silent=True, x_disable_meta=True, disable_git=True),
     )
     run.define_metric("*", step_metric="step")
     return run

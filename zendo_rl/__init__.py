@@ -1,3 +1,15 @@
 """Teach small language models to find a hidden Zendo rule by experiment."""
 
+import os
+import sys
+
 __version__ = "0.1.0"
+
+# Libraries report their use and their errors unless told not to. Every entry point comes through here before
+# it starts a thread, and changing the environment while one reads it can crash the process.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+# The hub reads its variable once, which a program that imported it first has already done.
+if (_hub := sys.modules.get("huggingface_hub.constants")) and os.environ["HF_HUB_DISABLE_TELEMETRY"] == "1":
+    vars(_hub)["HF_HUB_DISABLE_TELEMETRY"] = True

@@ -5,9 +5,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
+from zendo_rl.privacy import public
+
 
 class UserError(Exception):
     """Bad input. The message names the cause."""
+
+
+def printable(text: str) -> str:
+    """Text from a model, a server or a file can't drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(message: str) -> str:
+    return printable(public(" ".join(message.split())))
+
+
+def note(message: str) -> None:
+    """Say what a run does that its user may not expect."""
+    print(f"note: {one_line(message)}", file=sys.stderr)
 
 
 @contextmanager
@@ -28,7 +44,7 @@ def errors_as_one_line() -> Iterator[None]:
     except (UserError, OSError) as error:
         from_file = isinstance(error, OSError) and error.filename
         message = f"{error.filename}: {error.strerror}" if from_file else str(error)  # type: ignore[union-attr]
-        sys.exit(f"error: {' '.join(message.split())}")
+        sys.exit(f"error: {one_line(message)}")
     except KeyboardInterrupt:
         print("interrupted: the same command, without --overwrite, continues from here", file=sys.stderr)
         sys.exit(130)

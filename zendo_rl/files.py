@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,8 @@ import yaml
 from zendo_rl.errors import UserError
 
 CONFIGS = Path(__file__).parent / "configs"
+# PyYAML takes 1e-5 for text. The limits on digits keep a 16-digit digest from reading as a number.
+EXPONENT_FORM = re.compile(r"[-+]?(\d{1,9}(\.\d*)?|\.\d+)[eE][-+]?\d{1,3}$")
 
 
 def read_text(path: Path) -> str:
@@ -41,10 +44,24 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
+    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
+        """YAML would read 010 as 8, and 1:30 as 90."""
+        return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT_FORM, list("-+.0123456789"))
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def parse_yaml(text: str) -> Any:
+    """Files and flags are all read here."""
+    return yaml.load(text, _Loader)
+
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.load(read_text(path), _Loader)
+        content = parse_yaml(read_text(path))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line}: {error.problem}") from None

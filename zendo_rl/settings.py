@@ -2,13 +2,29 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from zendo_rl.errors import UserError
 
 
+def _truth_became_number(given: Any, read: Any) -> bool:
+    if isinstance(given, dict) and isinstance(read, dict):
+        return any(map(_truth_became_number, given.values(), read.values()))
+    if isinstance(given, list) and isinstance(read, list | tuple):
+        return any(map(_truth_became_number, given, read))
+    return isinstance(given, bool) and not isinstance(read, bool)
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _no_is_not_zero(cls, given: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        value = read(given)
+        if _truth_became_number(given, value):
+            raise ValueError("Input should be a number, not yes or no")
+        return value
 
     @classmethod
     def parse(cls, values: Any) -> Self:
@@ -19,4 +35,5 @@ class Settings(BaseModel):
             key = ".".join(map(str, error["loc"]))
             if error["type"] == "extra_forbidden":
                 raise UserError(f"unknown key {key}") from None
-            raise UserError(f"{key}: {error['msg']}") from None
+            cause = error["msg"].removeprefix("Value error, ")
+            raise UserError(f"{key}: {cause}" if key else cause) from None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.prior_files import load_prior, load_world
-from zendo_rl.errors import UserError, located
+from zendo_rl.errors import UserError, located, printable
 from zendo_rl.files import read_text
 from zendo_rl.game.evaluate import label_scenes
 from zendo_rl.game.rules import parse_rule
@@ -25,7 +25,7 @@ def run_rules(arguments: Namespace) -> None:
         if arguments.json:
             print(json.dumps({"rule": cls.rule, "tier": cls.tier, "family": cls.family, "split": cls.split}))
         else:
-            print(f"{cls.tier:<3} {cls.family:<17} {cls.split:<8} {cls.rule}")
+            print(printable(f"{cls.tier:<3} {cls.family:<17} {cls.split:<8} {cls.rule}"))
 
 
 def run_label(arguments: Namespace) -> None:
@@ -51,6 +51,6 @@ def run_play(arguments: Namespace) -> None:
     game = Curriculum(dict.fromkeys(arguments.tiers, 1.0)).games("play")[seed]
     dialect = DIALECTS["compact"]
     (episode,) = play([game], Person(dialect))
-    print(dialect.prompt(episode.observations()[-1]) if episode.outcome != "unfinished" else "")
+    print(printable(dialect.prompt(episode.observations()[-1])) if episode.outcome != "unfinished" else "")
     result = {"win": "You win.", "loss": "You lose.", "unfinished": "You left."}[episode.outcome]
     print(f"{result} The rule was {game.hidden.rule}. This was --seed {seed}.")

@@ -1,10 +1,11 @@
 """From a player's name to the player, and to what a run file must say about it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr, model_validator
 
 from zendo_rl.errors import UserError
 from zendo_rl.game.prior import Prior
@@ -16,6 +17,7 @@ from zendo_rl.players.model import ModelPlayer
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.plugins import load_object, source_of
+from zendo_rl.privacy import Secret, has_credentials, public
 from zendo_rl.rollout.collector import Player
 from zendo_rl.rollout.dialects import DIALECTS
 from zendo_rl.rollout.prompter import ZendoPrompter
@@ -25,6 +27,17 @@ from zendo_rl.settings import Settings
 
 # A hosted model may reason whether asked to or not, and that counts against its limit.
 HTTP_SAMPLING = Sampling(max_answer_tokens=8192)
+KEY_VARIABLE = "ZENDO_API_KEY"  # not OpenAI's own, which must never be sent to another host unasked
+_SCRIPTED, _LOCAL, _ENDPOINT = "a scripted player", "a local model", "an endpoint"
+# The options that only some kinds of player have.
+_TAKEN_BY = {
+    "model": {_ENDPOINT},
+    "timeout": {_ENDPOINT},
+    "retries": {_ENDPOINT},
+    "backend": {_LOCAL},
+    "sampling": {_LOCAL, _ENDPOINT},
+    "explain": {_SCRIPTED},
+}
 
 
 class PlayerSpec(Settings):
@@ -38,10 +51,52 @@ class PlayerSpec(Settings):
     concurrency: int | None = Field(default=None, ge=1)
     timeout: float = Field(default=600, gt=0)
     retries: int = Field(default=5, ge=0)
+    _url: Secret | None = PrivateAttr(default=None)  # an endpoint's whole URL; `player` keeps the public part
+
+    @model_validator(mode="after")
+    def _refuse_what_it_would_ignore(self) -> Self:
+        for option in self.model_dump(include=set(_TAKEN_BY), exclude_defaults=True):
+            if self.kind not in _TAKEN_BY[option]:
+                name = next(iter(self.sampling)) if option == "sampling" else option
+                raise ValueError(f"{name} has no effect on {self.kind}")
+        Sampling.parse(self.sampling)
+        for check in self.checks:
+            Check.parse(check)
+        if self.is_endpoint and not self._url:
+            if has_credentials(self.player) or len(self.player.split()) > 1:
+                raise ValueError(f"a URL can't hold credentials, a query or a space: set {KEY_VARIABLE}")
+            if not self.model:
+                raise ValueError("an endpoint needs --model NAME")
+            if self.sampling.get("grammar"):
+                raise ValueError("a grammar needs the torch or mlx backend")
+            self._url, self.player = Secret(self.player), public(self.player)
+        return self
+
+    @classmethod
+    def for_each(cls, players: Sequence[str], options: dict[str, Any]) -> list[Self]:
+        """Each player gets the options that it has. One that none of them has is refused."""
+        kinds = [cls.model_construct(player=player).kind for player in players]
+        specs = []
+        for player, kind in zip(players, kinds):
+            others = {key for key, takers in _TAKEN_BY.items() if kind not in takers and takers & set(kinds)}
+            own = {key: value for key, value in options.items() if key not in others}
+            specs.append(cls.parse(own | {"player": player}))
+        return specs
+
+    @property
+    def kind(self) -> str:
+        if self.is_endpoint:
+            return _ENDPOINT
+        return _SCRIPTED if self.player in STRATEGIES or self.is_plugin else _LOCAL
+
+    @property
+    def url(self) -> Secret:
+        assert self._url
+        return self._url
 
     @property
     def is_endpoint(self) -> bool:
-        return self.player.startswith(("http://", "https://"))
+        return self.player.lower().startswith(("http://", "https://"))
 
     @property
     def is_plugin(self) -> bool:
@@ -56,10 +111,8 @@ class Contestant:
         self.checks = [Check.parse(check) for check in spec.checks]
         self.checkpoint: Checkpoint | None = None
         if spec.is_endpoint:
-            if not spec.model:
-                raise UserError("an endpoint needs --model NAME")
             self.backend, dialect, sampling = "http", "json", HTTP_SAMPLING
-        elif name in STRATEGIES or spec.is_plugin:
+        elif spec.kind == _SCRIPTED:
             self.backend, dialect, sampling = "scripted", "compact", Sampling()
         elif "/" not in name and not Path(name).exists():
             raise UserError(
@@ -72,6 +125,11 @@ class Contestant:
             dialect, sampling = self.checkpoint.card.dialect, self.checkpoint.card.sampling
         self.dialect = DIALECTS[spec.dialect or dialect]
         self.sampling = sampling.updated(spec.sampling)
+        changed = Sampling.parse(spec.sampling).model_dump(exclude_defaults=True)
+        if not self.sampling.temperature and (cuts := changed.keys() & {"top_p", "top_k"}):
+            raise UserError(f"{min(cuts)} has no effect on greedy play: set a temperature above 0")
+        if "thinking_budget" in changed and not self.sampling.thinking:
+            raise UserError("thinking_budget has no effect without thinking")
         if "gate" in dict(self.checks) and self.backend != "scripted" and not self.sampling.temperature:
             raise UserError("the gate resamples, so it needs a temperature above 0")
 
@@ -118,7 +176,7 @@ class Contestant:
 
             limits = spec.concurrency or 16, spec.timeout, spec.retries
             return HttpPlayer(
-                spec.player,
+                spec.url,
                 spec.model or "",
                 self.dialect,
                 self.sampling,

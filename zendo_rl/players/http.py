@@ -4,27 +4,26 @@ import os
 import random
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
-from urllib.parse import urlsplit
 
 import openai
 
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import Observation, Reply
+from zendo_rl.game.episode import Malformed, Observation, Reply
+from zendo_rl.players.choose import KEY_VARIABLE
+from zendo_rl.privacy import Secret, path_secrets
 from zendo_rl.rollout.collector import Failure, Seat
 from zendo_rl.rollout.dialects.base import Dialect, conversation, split_reasoning
 from zendo_rl.rollout.samplers.base import Sampling
 
-KEY_VARIABLE = "ZENDO_API_KEY"  # not OpenAI's own, which must never be sent to another host unasked
 EMPTY_RESPONSE_TRIES = 3
 MAX_FAILURES_IN_A_ROW = 8
-_SHORTEST_SECRET = 12  # a placeholder such as "test" must not be blanked out of replies
 _HOPELESS = (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError)
 
 
 class HttpPlayer:
     def __init__(
         self,
-        url: str,
+        url: Secret,
         model: str,
         dialect: Dialect,
         sampling: Sampling,
@@ -33,17 +32,19 @@ class HttpPlayer:
         timeout: float,
         retries: int,
     ) -> None:
-        if urlsplit(url).query or "@" in urlsplit(url).netloc:
-            raise UserError(
-                f"the URL is recorded, so it can't hold credentials or a query: set {KEY_VARIABLE}"
-            )
-        if sampling.grammar:
-            raise UserError("a grammar needs the torch or mlx backend")
+        key = Secret(os.environ.get(KEY_VARIABLE, "").strip())
+        if not (key.reveal().isascii() and key.reveal().isprintable()):
+            raise UserError(f"{KEY_VARIABLE} holds a character that no key has")
         self.model, self.dialect, self.sampling, self.capacity = model, dialect, sampling, capacity
         self._sets_thinking = sets_thinking
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        self._secrets = [key, *path_secrets(url.reveal())]
         self._client = openai.OpenAI(
-            base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries
+            base_url=url.reveal(),
+            api_key=key.reveal() or "none",
+            timeout=timeout,
+            max_retries=retries,
+            # The client would send these from the environment, to any host.
+            default_headers=dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit),  # type: ignore[arg-type]
         )
         self._pool = ThreadPoolExecutor(capacity)
         self._calls: dict[Future[Reply | Failure], Seat] = {}
@@ -107,18 +108,30 @@ class HttpPlayer:
         apart = getattr(message, "reasoning", None) or getattr(message, "reasoning_content", None) or ""
         if not isinstance(message.content, str) and not (apart or finish == "length"):
             return None
-        inline, answer = split_reasoning(self._safe(message.content or ""))
+        inline, answer = split_reasoning(_valid(message.content or ""))
         counts = response.usage
         usage = (counts.prompt_tokens or 0, counts.completion_tokens or 0) if counts else None
-        reasoning = self._safe(apart).strip() or inline
-        return Reply(
-            self.dialect.read(answer, observation.world), answer, reasoning, finish == "length", usage
-        )
+        # A placeholder key such as "test" or "x" may be a word of the game, or a part of the move.
+        asked = conversation(self.dialect, observation)[0]["content"]
+        secrets = [secret for secret in self._secrets if secret.blanked_from(asked) == asked]
+        action, blanked = self.dialect.read(answer, observation.world), _blanked(answer, secrets)
+        if blanked != answer:
+            reread = self.dialect.read(blanked, observation.world)
+            if isinstance(action, Malformed) or reread == action:
+                action, answer = reread, blanked
+        reasoning = _blanked(_valid(apart).strip() or inline, secrets)
+        return Reply(action, answer, reasoning, finish == "length", usage)
 
     def _cause(self, error: Exception) -> str:
-        return self._safe(f"{type(error).__name__}: {error}")[:300]
+        return _blanked(_valid(f"{type(error).__name__}: {error}"), self._secrets)[:300]
 
-    def _safe(self, text: object) -> str:
-        """Fit to be stored: valid Unicode, and without the key, which some servers echo."""
-        valid = str(text).encode(errors="replace").decode()
-        return valid.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else valid
+
+def _valid(text: object) -> str:
+    """Valid Unicode, so that it can be stored."""
+    return str(text).encode(errors="replace").decode()
+
+
+def _blanked(text: str, secrets: list[Secret]) -> str:
+    for secret in secrets:
+        text = secret.blanked_from(text)
+    return text

@@ -1,5 +1,6 @@
 """A person at the terminal."""
 
+from zendo_rl.errors import printable
 from zendo_rl.game.episode import Observation, Reply
 from zendo_rl.rollout.collector import Failure, Seat
 from zendo_rl.rollout.dialects.base import Dialect
@@ -18,7 +19,7 @@ class Person:
         seat, seen = self._question
         if not seen.turns:
             print(self.dialect.instructions(seen.world), end="\n\n")
-        print(self.dialect.prompt(seen))
+        print(printable(self.dialect.prompt(seen)))
         try:
             while not (
                 line := input(f"[budget {seen.budget}, submissions {seen.submissions_left}] ").strip()
