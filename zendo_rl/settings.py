@@ -22,7 +22,8 @@ class Settings(BaseModel):
     @classmethod
     def _no_is_not_zero(cls, given: Any, read: ValidatorFunctionWrapHandler) -> Any:
         value = read(given)
-        if _truth_became_number(given, value):
+        # Models that ignore extra keys only look over what a program wrote.
+        if cls.model_config["extra"] == "forbid" and _truth_became_number(given, value):
             raise ValueError("Input should be a number, not yes or no")
         return value
 

@@ -8,11 +8,12 @@ from typing import Any
 import openai
 
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import Malformed, Observation, Reply
+from zendo_rl.game.episode import OUT_OF_CONTEXT, Malformed, Observation, Reply
 from zendo_rl.players.choose import KEY_VARIABLE
 from zendo_rl.privacy import Secret, path_secrets
 from zendo_rl.rollout.collector import Failure, Seat
 from zendo_rl.rollout.dialects.base import Dialect, conversation, split_reasoning
+from zendo_rl.rollout.records import is_out_of_context
 from zendo_rl.rollout.samplers.base import Sampling
 
 EMPTY_RESPONSE_TRIES = 3
@@ -61,9 +62,10 @@ class HttpPlayer:
         done, _ = wait(self._calls, return_when=FIRST_COMPLETED)
         answers = [(self._calls.pop(call), call.result()) for call in done]
         for _, answer in answers:
-            self._failures_in_a_row = (
-                [*self._failures_in_a_row, answer] if isinstance(answer, Failure) else []
-            )
+            if isinstance(answer, Failure) and answer.cause != OUT_OF_CONTEXT:
+                self._failures_in_a_row.append(answer)
+            else:
+                self._failures_in_a_row.clear()
         return answers
 
     def leave(self, seat: Seat) -> None:
@@ -78,7 +80,10 @@ class HttpPlayer:
                     f"the endpoint refused (its key is read from {KEY_VARIABLE}): {self._cause(error)}"
                 ) from None
             except (openai.APIError, ValueError) as error:
-                return Failure(self._cause(error))
+                refused = getattr(error, "status_code", None) in (None, 400, 413, 422)
+                return Failure(
+                    OUT_OF_CONTEXT if refused and is_out_of_context(str(error)) else self._cause(error)
+                )
             if reply := self._reply(response, observation):
                 return reply
         return Failure("the endpoint sent no reply")
