@@ -1,19 +1,36 @@
 """Playing a set of games into a run file, or what is left of it."""
 
 import json
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 from tqdm import tqdm
 
+from zendo_rl.errors import UserError
 from zendo_rl.eval.gamesets import GameSet
 from zendo_rl.models.hardware import device_name, versions
+from zendo_rl.outputs import append_line
 from zendo_rl.players.choose import Contestant
 from zendo_rl.rollout.collector import play
-from zendo_rl.rollout.records import Record
-from zendo_rl.rollout.runfile import writing
+from zendo_rl.rollout.records import Record, episode_to_json
+from zendo_rl.rollout.runfile import replace_run, writing
 
 SEALED_LOG = Path("runs/sealed-log.jsonl")
+
+
+def run_header(contestant: Contestant, games: GameSet, seed: int = 0) -> Record:
+    header = {
+        "hardware": device_name(),
+        **contestant.header(),
+        **games.header(),
+        "seed": seed,
+        "versions": versions(),
+    }
+    if contestant.checkpoint and contestant.checkpoint.card.trained and games.description["set"] != "train":
+        trained = contestant.checkpoint.card.trained_classes()
+        header["trained_classes"] = sum(trained.holds(cls.rule, cls.world) for cls in games.classes)
+    return header
 
 
 def collect_run(
@@ -25,40 +42,42 @@ def collect_run(
     overwrite: bool = False,
 ) -> None:
     """`shard` is which part of how many to play, counted from 1."""
-    header = {
-        "hardware": device_name(),
-        **contestant.header(),
-        **games.header(),
-        "seed": seed,
-        "versions": versions(),
-    }
-    if contestant.checkpoint and contestant.checkpoint.card.trained and games.description["set"] != "train":
-        trained = contestant.checkpoint.card.trained_classes()
-        header["trained_classes"] = sum(trained.holds(cls.rule, cls.world) for cls in games.classes)
     part, parts = shard
-    if parts > 1:
-        header["shard"] = [part, parts]
-    player = contestant.player(games.prior)
-    with writing(path, header, overwrite) as run:
-        count = len(range(part - 1, games.description["count"], parts))
-        if len(run.finished) == count:
+    header = run_header(contestant, games, seed) | ({"shard": [part, parts]} if parts > 1 else {})
+    player, count = contestant.player(games.prior), len(range(part - 1, games.description["count"], parts))
+
+    def played(finished: set[str]) -> Iterator[Record]:
+        if len(finished) == count:
             return
         if any(cls.split == "sealed" for cls in games.classes):
             _log_sealed(header, path)
-        left = (g for i, g in enumerate(games.games()) if i % parts == part - 1 and g.id not in run.finished)
-        done = len(run.finished)
-        for episode in tqdm(
-            play(left, player, seed), path.name, count, initial=done, unit="game", mininterval=1
-        ):
-            run.write(episode)
+        left = (g for i, g in enumerate(games.games()) if i % parts == part - 1 and g.id not in finished)
+        episodes = play(left, player, seed)
+        bar = tqdm(episodes, path.name, count, initial=len(finished), unit="game", mininterval=1)
+        yield from map(episode_to_json, bar)
+
+    records = None
+    if overwrite and path.exists():
+        records = played(set())
+        replace_run(path, header, _until_one_is_finished(records, path))
+    with writing(path, header) as run:
+        for record in records or played(run.finished):
+            run.write_record(record)
+
+
+def _until_one_is_finished(records: Iterator[Record], path: Path) -> Iterator[Record]:
+    """A wrong URL, key or model name shows only in play, and must not cost the earlier run."""
+    error = None
+    for record in records:
+        yield record
+        if record["outcome"] != "unfinished":
+            return
+        error = record.get("error")
+    raise UserError(f"no game was finished, so the earlier {path} is kept: {error}")
 
 
 def _log_sealed(header: Record, path: Path) -> None:
     """Written before play, so that an abandoned look counts too."""
     entry = {key: header.get(key) for key in ("player", "weights", "sampling", "checks", "games")}
-    SEALED_LOG.parent.mkdir(exist_ok=True)
-    with SEALED_LOG.open("a", encoding="utf-8") as log:
-        print(
-            json.dumps({"time": datetime.now(UTC).isoformat(timespec="seconds"), "file": str(path), **entry}),
-            file=log,
-        )
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    append_line(SEALED_LOG, json.dumps({"time": time, "file": str(path), **entry}))

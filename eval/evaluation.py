@@ -12,25 +12,26 @@ from typing import Any
 import orjson
 
 from zendo_rl.errors import UserError
-from zendo_rl.eval.collect import collect_run
+from zendo_rl.eval.collect import collect_run, run_header
 from zendo_rl.eval.compare import Measured, Played, judge, measure
 from zendo_rl.eval.crossover import Experiments, crossover, given_evidence
 from zendo_rl.eval.diagnose import diagnose
+from zendo_rl.eval.folder import RESULTS_FILE, TRAINED_SET, EvaluationFolder, run_file_name
 from zendo_rl.eval.gamesets import GameSet, listed_games
 from zendo_rl.eval.intervals import mover_difference
 from zendo_rl.eval.reading import read_crossover
 from zendo_rl.eval.score import Result, Summary, rate, score, withheld_if_unfinished
-from zendo_rl.files import write_whole
+from zendo_rl.files import locked
 from zendo_rl.game.dealing import fixed_games, shuffled
 from zendo_rl.game.episode import Episode, RuleClass
 from zendo_rl.game.prior import Prior, benchmark
 from zendo_rl.game.rules import KEYWORDS, rule_words
 from zendo_rl.game.seeding import digest
 from zendo_rl.models.card import Card
+from zendo_rl.outputs import write_whole
 from zendo_rl.players.choose import Contestant
 from zendo_rl.rollout.runfile import CIRCUMSTANCES, RunFile
 
-RESULTS_FILE = "results.json"
 DEFAULT_PRIORS = ("withheld-tuning", "unseen-pairs", "unseen-value", "compositions", "shifted", "literature")
 TRAINED, UNSEEN, NEW_WORDS = "trained on", "never trained on", "needs new words"
 NO_RECORD = "no training record"
@@ -46,6 +47,7 @@ class Evaluation:
     seed: int = 0
     overwrite: bool = False
     _given: dict[str, dict[str, Experiments]] = field(default_factory=dict)
+    _place: Path = field(init=False)  # where the games are played
 
     @cached_property
     def settings(self) -> str:
@@ -58,40 +60,63 @@ class Evaluation:
         players = "+".join(player_names(self.contestants))[:80]
         return self.folder or Path("runs", "eval", f"{players}-{self.settings[:6]}")
 
-    def _check_folder(self) -> None:
-        """An endpoint may serve other weights under the same name, so its results are never reused."""
-        path = self.out / RESULTS_FILE
-        if path.exists() and not self.overwrite:
-            served = any(contestant.backend == "http" for contestant in self.contestants)
-            if served or orjson.loads(path.read_bytes()).get("settings") != self.settings:
-                raise UserError(f"{self.out} holds an earlier evaluation: remove it, or choose another --out")
-
-    def run(self) -> dict[str, Any]:
-        self._check_folder()
+    @cached_property
+    def sets(self) -> dict[str, GameSet]:
         benchmark_name = self.benchmark_games.description["set"]
         sets = {benchmark_name: self.benchmark_games}
         for prior in self.priors:
-            if prior.name in (*sets, "trained"):
+            if prior.name in (*sets, TRAINED_SET):
                 raise UserError(f"the name {prior.name} is taken: rename that prior's file")
             classes = shuffled(prior.weighted_sample())[: self.classes_per_prior]
             sets[prior.name] = listed_games("prior", fixed_games(classes, "prior"), prior)
-        names = player_names(self.contestants)
+        return sets
+
+    @cached_property
+    def files(self) -> EvaluationFolder:
+        runs = {}
+        for name, contestant in zip(player_names(self.contestants), self.contestants):
+            twins = self._twins(contestant.checkpoint.card if contestant.checkpoint else Card())
+            for set_name, games in (self.sets | {TRAINED_SET: _twin_games(twins) if twins else None}).items():
+                runs[run_file_name(name, set_name)] = games and run_header(contestant, games, self.seed)
+        return EvaluationFolder(self.out, runs)
+
+    def run(self) -> dict[str, Any]:
+        # An endpoint may serve other weights under the same name, so its results are never reused.
+        served = any(contestant.backend == "http" for contestant in self.contestants)
+        files, sets, names = self.files, self.sets, player_names(self.contestants)
+        with locked(self.out / ".lock"):
+            self._place = files.begin(self.overwrite, reusable=not served)
+            results = self._results(names, sets)
+            write_whole(self._place / RESULTS_FILE, orjson.dumps(results, option=orjson.OPT_INDENT_2))
+            if self._place != self.out:
+                self._check_played(names)
+                files.replace_by_draft()
+        return results
+
+    def _check_played(self, names: list[str]) -> None:
+        """A wrong URL, key or model name shows only in play, and must not cost the earlier evaluation."""
+        for name in names:
+            games = list(RunFile(self._path(name, next(iter(self.sets)))).records())
+            if all(game["outcome"] == "unfinished" for game in games):
+                raise UserError(
+                    f"{name} finished no game, so the earlier evaluation is kept: {games[-1].get('error')}"
+                )
+
+    def _results(self, names: list[str], sets: dict[str, GameSet]) -> dict[str, Any]:
         players = [self._player(name, contestant, sets) for name, contestant in zip(names, self.contestants)]
-        results = {
+        return {
             "format": 1,
             "settings": self.settings,
             "sets": list(sets),
             "players": players,
             "comparisons": self._compare(names, sets),
         }
-        write_whole(self.out / RESULTS_FILE, orjson.dumps(results, option=orjson.OPT_INDENT_2))
-        return results
 
     def _path(self, player: str, games: str) -> Path:
-        return self.out / f"{player}.{games}.jsonl"
+        return self._place / run_file_name(player, games)
 
     def _play(self, name: str, contestant: Contestant, set_name: str, games: GameSet) -> RunFile:
-        collect_run(contestant, games, self._path(name, set_name), self.seed, overwrite=self.overwrite)
+        collect_run(contestant, games, self._path(name, set_name), self.seed)
         return RunFile(self._path(name, set_name))
 
     def _player(self, name: str, contestant: Contestant, sets: dict[str, GameSet]) -> Summary:
@@ -132,20 +157,21 @@ class Evaluation:
         folder = str(contestant.checkpoint.folder) if contestant.checkpoint else None
         return {"name": name, "folder": folder, "has_record": bool(card.trained), "sets": summaries}
 
-    def _gap(self, name: str, contestant: Contestant, card: Card, unseen: list[Episode]) -> Summary | None:
-        """Trained classes against unseen ones, with as many of each family on both sides."""
+    def _twins(self, card: Card) -> dict[str, RuleClass]:
+        """For each rule of the benchmark, a trained class of its family, while there are any."""
         trained, spare = card.trained_classes(), defaultdict(list)
         for cls in shuffled(benchmark().classes) if card.trained else ():
             if cls.split == "train" and trained.holds(cls.rule, cls.world):
                 spare[cls.family].append(cls)
-        twins = {
+        return {
             cls.rule: spare[cls.family].pop() for cls in self.benchmark_games.classes if spare[cls.family]
         }
-        if not twins:
+
+    def _gap(self, name: str, contestant: Contestant, card: Card, unseen: list[Episode]) -> Summary | None:
+        """Trained classes against unseen ones, with as many of each family on both sides."""
+        if not (twins := self._twins(card)):
             return None
-        run = self._play(
-            name, contestant, "trained", listed_games("trained", fixed_games(twins.values(), "trained"))
-        )
+        run = self._play(name, contestant, TRAINED_SET, _twin_games(twins))
         on_trained = withheld_if_unfinished(rate([Result.of_record(record) for record in run.records()]))
         on_unseen = withheld_if_unfinished(
             rate([Result.of_episode(e) for e in unseen if e.game.hidden.rule in twins])
@@ -167,6 +193,10 @@ class Evaluation:
                     about, differences = measure(first, second)
                     family.append(({"set": set_name, **about}, differences))
         return judge(on_benchmark) + judge(on_priors)
+
+
+def _twin_games(twins: dict[str, RuleClass]) -> GameSet:
+    return listed_games(TRAINED_SET, fixed_games(twins.values(), TRAINED_SET))
 
 
 def _unpaired_difference(first: Summary, second: Summary) -> Summary:

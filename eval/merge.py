@@ -4,24 +4,27 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from zendo_rl.errors import UserError
-from zendo_rl.rollout.runfile import RunFile, differing, writing
+from zendo_rl.outputs import refuse_inputs
+from zendo_rl.rollout.runfile import RunFile, replace_run, run_differences, writing
 
 
 def merge_shards(shards: Sequence[Path], out: Path, overwrite: bool = False) -> None:
-    if out.resolve() in [shard.resolve() for shard in shards]:
-        raise UserError(f"{out} is one of the shards: merge into a new file")
+    refuse_inputs(out, shards)
     runs = [RunFile(shard) for shard in shards]
-    headers = [{key: value for key, value in run.header.items() if key != "shard"} for run in runs]
+    header = {key: value for key, value in runs[0].header.items() if key != "shard"}
     seen: set[str] = set()
-    for run, header in zip(runs, headers):
-        if differences := differing(headers[0], header):
+    for run in runs:
+        if differences := run_differences(run.path, header | {"shard": run.header.get("shard")}):
             raise UserError(f"{run.path} is not a shard of the same run as {runs[0].path} ({differences})")
         ids = {record["id"] for record in run.records()}
         if ids & seen:
             raise UserError(f"{run.path} repeats game {min(ids & seen)}")
         seen |= ids
-    with writing(out, headers[0], overwrite) as merged:
-        for run in runs:
-            for record in run.records():
-                if record["id"] not in merged.finished:
-                    merged.write_record(record)
+    records = (record for run in runs for record in run.records())
+    if overwrite:
+        replace_run(out, header, records)
+        return
+    with writing(out, header) as merged:
+        for record in records:
+            if record["id"] not in merged.finished:
+                merged.write_record(record)

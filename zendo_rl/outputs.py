@@ -1,5 +1,6 @@
 """Writing, replacing and removing results, so that neither a mistake, a kill nor a full disk loses one."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory
 from zendo_rl.errors import UserError
 
 SCRATCH_PREFIX = ".zendo-draft-"
+DRAFT_FOLDER = ".zendo-next"
 
 
 @contextmanager
@@ -35,9 +37,19 @@ def write_whole(path: Path, content: bytes | str) -> None:
 
 
 def append_line(path: Path, line: str) -> None:
-    """For a small log, which a torn line would make unreadable."""
-    before = path.read_bytes().rstrip() if path.exists() else b""
-    write_whole(path, b"\n".join([before, line.encode(), b""]).lstrip())
+    """To a log that several processes may share. A full disk leaves no torn line."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b", buffering=0) as log:
+        fcntl.flock(log, fcntl.LOCK_EX)
+        end = log.seek(0, os.SEEK_END)
+        is_open = end and os.pread(log.fileno(), 1, end - 1) not in b"\r\n"
+        left = (b"\n" if is_open else b"") + f"{line}\n".encode()
+        try:
+            while left:
+                left = left[log.write(left) :]
+        except OSError:
+            log.truncate(end)
+            raise
 
 
 def refuse_inputs(out: Path, inputs: Iterable[Path]) -> None:
@@ -76,7 +88,7 @@ class Replacement:
 
     def __init__(self, folder: Path, last: str) -> None:
         self.folder, self._last = folder, last
-        self.draft = folder / ".zendo-next"
+        self.draft = folder / DRAFT_FOLDER
         self._arriving = folder / ".zendo-arriving"  # the draft, once the old work is gone
 
     def discard(self) -> None:

@@ -12,15 +12,17 @@ from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.errors import UserError
 from zendo_rl.eval.compare import compare
 from zendo_rl.eval.diagnose import diagnose
+from zendo_rl.eval.folder import is_report
 from zendo_rl.eval.interventions import against_bare, check_effects, would_fire
 from zendo_rl.eval.merge import merge_shards
 from zendo_rl.eval.report import write_report
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import print_comparisons, print_diagnosis, print_run, print_scores, print_table
 from zendo_rl.eval.verify import verify
+from zendo_rl.outputs import refuse_inputs, replacing
 from zendo_rl.players.checks import Check
 from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.rollout.runfile import RunFile, is_run_file
 
 
 def run_score(arguments: Namespace) -> None:
@@ -70,8 +72,12 @@ def run_compare(arguments: Namespace) -> None:
 
 
 def run_report(arguments: Namespace) -> None:
-    if arguments.out.exists() and not arguments.overwrite:
-        raise UserError(f"{arguments.out} already exists: choose another file, or add --overwrite")
+    out = arguments.out
+    refuse_inputs(out, arguments.sources)
+    if out.exists() and not arguments.overwrite:
+        raise UserError(f"{out} already exists: choose another file, or add --overwrite")
+    if out.exists() and not is_report(out) and (out.suffix != ".html" or is_run_file(out)):
+        raise UserError(f"{out} is not a report, so it is left alone: choose another file")
     write_report(arguments.sources, arguments.out)
     print(f"Report: {arguments.out}")
 
@@ -91,6 +97,7 @@ def run_dataset(arguments: Namespace) -> None:
     counts: Counter[str] = Counter()
     traces = (trace for path in arguments.files for trace in read_traces(path, keep, curriculum, counts))
     dataset = message_dataset(traces, DIALECTS[arguments.dialect])
-    dataset.save_to_disk(arguments.out)
+    with replacing(arguments.out) as draft:
+        dataset.save_to_disk(draft)
     counts.update(decisions=len(dataset), games=len(dataset.unique("game")))
     print(f"{arguments.out}: {describe(counts)}")

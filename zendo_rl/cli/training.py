@@ -41,11 +41,9 @@ def run_pipeline(arguments: Namespace) -> None:
         contestants, last = list(map(pipeline.contestant, recipe.report)), recipe.stages[recipe.report[-1]]
         games, priors = dev_games(last), list(map(load_prior, DEFAULT_PRIORS))
         classes = min(30, last.dev_first or 30)
-        evaluate(
-            Evaluation(
-                contestants, games, priors, pipeline.out / "eval", classes, overwrite=arguments.overwrite
-            )
-        )
+        evaluation = Evaluation(contestants, games, priors, pipeline.out / "eval", classes)
+        evaluation.overwrite = arguments.overwrite and evaluation.files.holds_other()
+        evaluate(evaluation)
     elif runs:
         print_scores({name: score(run) for name, run in runs.items()})
 

@@ -1,6 +1,7 @@
 """Run files: a header, then one game a line, only ever appended to."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -13,14 +14,16 @@ from zendo_rl.files import locked
 from zendo_rl.game.episode import Episode
 from zendo_rl.game.prior import TIER_WORLDS
 from zendo_rl.game.world import World
+from zendo_rl.outputs import replacing
 from zendo_rl.rollout.records import Record, episode_from_json, episode_to_json
 from zendo_rl.settings import Settings
 
 FORMAT = 1
-_HEADER_START = b'{"type":"header"'
+_HEADER_START = re.compile(rb'\s*\{\s*"type"\s*:\s*"header"\s*,\s*"format"')
+_LINE_ENDS = (b"\n", b"\r")
 _BOM = b"\xef\xbb\xbf"
 # These describe a run without changing its games, so a run may continue under others.
-CIRCUMSTANCES = ("versions", "hardware")
+CIRCUMSTANCES = ("versions", "hardware", "unknown_history")
 
 
 class _Games(Settings, extra="ignore", strict=True):
@@ -73,16 +76,18 @@ class RunFile:
 
     def _lines(self) -> Iterator[tuple[int, int, Record]]:
         """Each record, after its line's number and the offset where that line ends."""
-        with self.path.open("rb") as file:
+        # Latin-1 gives one character a byte, and text mode ends a line at LF, CR or both.
+        with self.path.open(encoding="latin-1", newline="") as file:
             end = 0
-            for number, line in enumerate(file, 1):
-                end += len(line)
+            for number, text in enumerate(file, 1):
+                end += len(text)
+                line = text.encode("latin-1").removeprefix(_BOM)
                 if not line.strip():
                     continue
                 try:
-                    record = orjson.loads(line.removeprefix(_BOM))
+                    record = orjson.loads(line)
                 except orjson.JSONDecodeError:
-                    if not line.endswith(b"\n"):
+                    if _is_torn(line):
                         return
                     record = None
                 if not isinstance(record, dict):
@@ -124,44 +129,103 @@ class RunFile:
             yield episode
 
 
+def _is_torn(line: bytes) -> bool:
+    """The start of one record, and no more. A power cut may leave zeros in place of its end."""
+    whole = line.endswith(_LINE_ENDS) or line.count(b'"type"') > 1
+    return not whole and line.rstrip(b"\0")[:1] in (b"{", b"")
+
+
+def recorded_header(path: Path) -> Record | None:
+    """None if there is no file, or nothing in it that can be continued."""
+    try:
+        return RunFile(path).header
+    except FileNotFoundError, UserError:
+        return None
+
+
+def is_run_file(path: Path) -> bool:
+    """Even a damaged one."""
+    return bool(recorded_header(path) or _HEADER_START.match(_first_bytes(path, 100).removeprefix(_BOM)))
+
+
+def check_run_file(path: Path) -> None:
+    """Refuse to take the place of a file of another kind."""
+    if path.exists() and not is_run_file(path) and not _holds_part_of(path, _line(_as_stored({}))):
+        raise UserError(f"{path}, line 1: not a run file, so it is left alone: choose another file")
+
+
+def _first_bytes(path: Path, count: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(count)
+
+
+def _holds_part_of(path: Path, line: bytes) -> bool:
+    """As a kill or a full disk leaves a file whose first line this was to be."""
+    return line[:-1].startswith(_first_bytes(path, len(line)))
+
+
+def _as_stored(header: Record) -> Record:
+    return orjson.loads(orjson.dumps({"type": "header", "format": FORMAT, **header}))
+
+
+def _line(record: Record) -> bytes:
+    return orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
+
+
 class RunWriter:
-    """Starts a run file, or continues one that has the same header."""
+    """Starts a run file, or continues one of the same run."""
 
     def __init__(self, file: BinaryIO, path: Path, header: Record) -> None:
         self._file = file
         self.finished: set[str] = set()
-        header = orjson.loads(orjson.dumps({"type": "header", "format": FORMAT, **header}))
-        file.seek(0)
-        first = file.readline()
-        if not first.endswith(b"\n") and _HEADER_START.startswith(first[: len(_HEADER_START)]):
-            file.truncate(0)  # empty, or killed while writing the header
-            self.write_record(header)
+        if _holds_part_of(path, _line(_as_stored(header))):
+            file.truncate(0)
+            self.write_record(_as_stored(header))
             return
         run = RunFile(path)
-        if differences := differing(run.header, header):
+        if differences := run_differences(path, header):
             raise UserError(
                 f"{path} holds a different run ({differences}): choose another file, or add --overwrite"
             )
         self.finished = {record["id"] for record in run.records() if record["outcome"] != "unfinished"}
         file.truncate(run.intact_bytes)
         file.seek(run.intact_bytes - 1)
-        if file.read(1) != b"\n":
+        if file.read(1) not in _LINE_ENDS:
             file.write(b"\n")
 
     def write(self, episode: Episode) -> None:
         self.write_record(episode_to_json(episode))
 
     def write_record(self, record: Record) -> None:
-        self._file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+        self._file.write(_line(record))
         self._file.flush()
 
 
 @contextmanager
-def writing(path: Path, header: Record, overwrite: bool = False) -> Iterator[RunWriter]:
+def writing(path: Path, header: Record) -> Iterator[RunWriter]:
     with locked(path) as file:
-        if overwrite:
-            file.truncate(0)
         yield RunWriter(file, path, header)
+
+
+def replace_run(path: Path, header: Record, records: Iterable[Record]) -> None:
+    """The earlier file stays until all of these are written."""
+    check_run_file(path)
+    with locked(path), replacing(path) as draft, writing(draft, header) as run:
+        for record in records:
+            run.write_record(record)
+
+
+def run_differences(path: Path, header: Record) -> str:
+    """Between the run in this file, if there is one, and the run that `header` describes."""
+    recorded = recorded_header(path)
+    return differing(_identity(recorded), _identity(_as_stored(header))) if recorded else ""
+
+
+def _identity(header: Record) -> Record:
+    """A player that is known by a digest is the same under any path."""
+    if "weights" in header:
+        return header | {"player": None, "model": None}
+    return header | {"player": header["player"].rpartition(":")[2]} if "source" in header else header
 
 
 def differing(old: Record, new: Record, prefix: str = "") -> str:

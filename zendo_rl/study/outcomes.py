@@ -8,7 +8,7 @@ from statistics import fmean, variance
 from typing import Any, NamedTuple
 
 from zendo_rl.eval.compare import Difference, class_differences, paired_estimate
-from zendo_rl.eval.evaluation import RESULTS_FILE
+from zendo_rl.eval.folder import RESULTS_FILE
 from zendo_rl.eval.intervals import Estimate, satterthwaite
 from zendo_rl.eval.score import MAX_UNFINISHED, Result, Summary
 from zendo_rl.files import read_text

@@ -14,13 +14,15 @@ import torch
 from tqdm import tqdm
 
 from zendo_rl.data.prior_files import load_prior
-from zendo_rl.eval.evaluation import RESULTS_FILE, Evaluation
+from zendo_rl.errors import UserError
+from zendo_rl.eval.evaluation import Evaluation
+from zendo_rl.eval.folder import RESULTS_FILE
 from zendo_rl.eval.gamesets import evaluation_games
 from zendo_rl.files import locked
 from zendo_rl.models.hardware import torch_device
 from zendo_rl.study.outcomes import evaluation_folder
 from zendo_rl.study.plan import Plan, load_plan
-from zendo_rl.study.registration import register
+from zendo_rl.study.registration import PLAN_LOG, register
 from zendo_rl.study.report import write_study_report
 from zendo_rl.train.dry_run import dry_run
 
@@ -45,6 +47,11 @@ def run_study(name: str, out: Path | None, workers: int | None, dry: bool, overw
         dry_run(first, list(first.recipe.stages))
         return
     first.check(list(first.recipe.stages))
+    for seed in {job.seed for job in needs} - {plan.seeds[0]}:
+        stages = [job.stage for job in needs if job.seed == seed and not job.evaluates]
+        plan.pipeline(out, seed, overwrite).check(stages)
+    if (out / "report.md").exists() and not (out / PLAN_LOG).exists():
+        raise UserError(f"{out / 'report.md'} is not a study's report: choose another --out")
     with locked(out / ".lock"):
         versions = register(plan, out)
         cores = torch.get_num_threads()  # which heeds OMP_NUM_THREADS
