@@ -30,6 +30,7 @@ def run_header(contestant: Contestant, games: GameSet, seed: int = 0) -> Record:
     if contestant.checkpoint and contestant.checkpoint.card.trained and games.description["set"] != "train":
         trained = contestant.checkpoint.card.trained_classes()
         header["trained_classes"] = sum(trained.holds(cls.rule, cls.world) for cls in games.classes)
+        header["unknown_history"] = contestant.checkpoint.card.unknown_history
     return header
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -16,16 +15,16 @@ from zendo_rl.eval.collect import collect_run, run_header
 from zendo_rl.eval.compare import Measured, Played, judge, measure
 from zendo_rl.eval.crossover import Experiments, crossover, given_evidence
 from zendo_rl.eval.diagnose import diagnose
+from zendo_rl.eval.exposure import EXPOSURES, TRAINED, exposures, is_held_out
 from zendo_rl.eval.folder import RESULTS_FILE, TRAINED_SET, EvaluationFolder, run_file_name
 from zendo_rl.eval.gamesets import GameSet, listed_games
 from zendo_rl.eval.intervals import mover_difference
 from zendo_rl.eval.reading import read_crossover
-from zendo_rl.eval.score import Result, Summary, rate, score, withheld_if_unfinished
+from zendo_rl.eval.score import Result, Summary, rate, score
 from zendo_rl.files import locked
 from zendo_rl.game.dealing import fixed_games, shuffled
 from zendo_rl.game.episode import Episode, RuleClass
 from zendo_rl.game.prior import Prior, benchmark
-from zendo_rl.game.rules import KEYWORDS, rule_words
 from zendo_rl.game.seeding import digest
 from zendo_rl.models.card import Card
 from zendo_rl.outputs import write_whole
@@ -33,8 +32,6 @@ from zendo_rl.players.choose import Contestant
 from zendo_rl.rollout.runfile import CIRCUMSTANCES, RunFile
 
 DEFAULT_PRIORS = ("withheld-tuning", "unseen-pairs", "unseen-value", "compositions", "shifted", "literature")
-TRAINED, UNSEEN, NEW_WORDS = "trained on", "never trained on", "needs new words"
-NO_RECORD = "no training record"
 
 
 @dataclass
@@ -134,28 +131,31 @@ class Evaluation:
             gap = self._gap(name, contestant, card, own) if games is self.benchmark_games else None
             parts = {}
             counts = Counter(exposure.values())
-            for part in filter(counts.get, (UNSEEN, NEW_WORDS, TRAINED, NO_RECORD)):
+            for part in filter(counts.get, EXPOSURES):
                 conditions = {
-                    condition: withheld_if_unfinished(rate([r for r in played if exposure[r.rule] == part]))
+                    condition: rate([r for r in played if exposure[r.rule] == part])
                     for condition, played in results.items()
                 }
                 parts[part] = {"conditions": conditions, "reading": read_crossover(conditions, gap)}
-            whole_prior = (
-                Counter(exposures(games.evaluated.classes, card).values()) if games.evaluated else counts
-            )
             summaries[set_name] = {
                 "file": run.path.name,
                 "score": score(run),
                 "classes": len(exposure),
                 "trained_classes": counts[TRAINED],
-                "held_out": bool(card.trained) and not whole_prior[TRAINED],
+                "held_out": is_held_out((games.evaluated or games).classes, card),
                 "parts": parts,
                 "malformed": malformed,
                 "gap": gap,
                 "behaviour": diagnose(run)["all"],
             }
         folder = str(contestant.checkpoint.folder) if contestant.checkpoint else None
-        return {"name": name, "folder": folder, "has_record": bool(card.trained), "sets": summaries}
+        return {
+            "name": name,
+            "folder": folder,
+            "has_record": bool(card.trained),
+            "unknown_history": card.unknown_history,
+            "sets": summaries,
+        }
 
     def _twins(self, card: Card) -> dict[str, RuleClass]:
         """For each rule of the benchmark, a trained class of its family, while there are any."""
@@ -172,10 +172,8 @@ class Evaluation:
         if not (twins := self._twins(card)):
             return None
         run = self._play(name, contestant, TRAINED_SET, _twin_games(twins))
-        on_trained = withheld_if_unfinished(rate([Result.of_record(record) for record in run.records()]))
-        on_unseen = withheld_if_unfinished(
-            rate([Result.of_episode(e) for e in unseen if e.game.hidden.rule in twins])
-        )
+        on_trained = rate([Result.of_record(record) for record in run.records()])
+        on_unseen = rate([Result.of_episode(e) for e in unseen if e.game.hidden.rule in twins])
         return {"trained": on_trained, "unseen": on_unseen, **_unpaired_difference(on_trained, on_unseen)}
 
     def _compare(self, names: list[str], sets: dict[str, GameSet]) -> list[Summary]:
@@ -184,14 +182,10 @@ class Evaluation:
         on_priors: list[Measured] = []
         for set_name, games in sets.items():
             family = on_benchmark if games is self.benchmark_games else on_priors
-            runs = {name: RunFile(self._path(name, set_name)) for name in names}
-            scored = [
-                Played(name, run) for name, run in runs.items() if "withheld" not in score(run)["headline"]
-            ]
-            for first, second in combinations(scored, 2):
-                with suppress(UserError):  # too few games are finished in both, as the scores show
-                    about, differences = measure(first, second)
-                    family.append(({"set": set_name, **about}, differences))
+            played = [Played(name, RunFile(self._path(name, set_name))) for name in names]
+            for first, second in combinations(played, 2):
+                about, differences = measure(first, second)
+                family.append(({"set": set_name, **about}, differences))
         return judge(on_benchmark) + judge(on_priors)
 
 
@@ -204,22 +198,6 @@ def _unpaired_difference(first: Summary, second: Summary) -> Summary:
         return {"estimate": None, "ci": None}
     a, b = first["estimate"], second["estimate"]
     return {"estimate": a - b, "ci": mover_difference((a, first["ci"]), (b, second["ci"]))}
-
-
-def exposures(classes: Sequence[RuleClass], card: Card) -> dict[str, str]:
-    """For each rule, how far the checkpoint's training reached it."""
-    trained, known = card.trained_classes(), card.trained_words()
-
-    def exposure(cls: RuleClass) -> str:
-        if not card.trained:
-            return NO_RECORD
-        if trained.holds(cls.rule, cls.world):
-            return TRAINED
-        words = {word for word in rule_words(cls.rule) if word in KEYWORDS or word.isdigit()}
-        words |= {value.lower() for value in cls.world.vocabulary}
-        return NEW_WORDS if words - known else UNSEEN
-
-    return {cls.rule: exposure(cls) for cls in classes}
 
 
 def player_names(contestants: Sequence[Contestant]) -> list[str]:

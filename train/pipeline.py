@@ -9,7 +9,7 @@ from pathlib import Path
 from accelerate import PartialState
 
 from zendo_rl.data.prior_files import load_prior
-from zendo_rl.errors import UserError
+from zendo_rl.errors import UserError, require_extra
 from zendo_rl.eval.collect import collect_run, run_header
 from zendo_rl.files import locked, read_text
 from zendo_rl.game.seeding import digest
@@ -54,6 +54,8 @@ class Pipeline:
         for name in names:
             stage = self.recipe.stages[name]
             trainer_arguments(stage, self.folder(name), parameters=0)
+            if stage.trainer.get("use_vllm"):
+                require_extra("vllm", "vllm")
         if PartialState().is_main_process:
             for name in self.recipe.stages:
                 StageFolder(self.folder(name)).replacement.recover()
@@ -69,11 +71,25 @@ class Pipeline:
                 f"{folder} holds {inside[0]}, which this stage reads: choose another --output_dir"
             )
         overwrite = self._may_overwrite(stage.name)
-        StageFolder(folder).place_for(stage.flat() | {"inputs": inputs}, overwrite)
+        config = stage.flat() | {"inputs": inputs}
+        StageFolder(folder).place_for(config, overwrite)
+        if not StageFolder(folder).holds(config):
+            self._check_models(stage)
         check_run_file(dev_file)
         played = recorded_header(dev_file)
         if played and not overwrite and not stage.env and played.get("games") != dev_games(stage).description:
             raise UserError(f"{dev_file} holds other dev games: add --overwrite, and the stage is kept")
+
+    def _check_models(self, stage: Stage) -> None:
+        """Those that it starts from or learns from, unless another stage is to make them."""
+        if not stage.start and stage.model != TINY and not self._is_stage(stage.model):
+            Checkpoint(stage.model)
+        for source in stage.data if stage.kind == "sft" else ():
+            if not source.file and source.player != STUDENT and not self._is_stage(source.player):
+                Contestant(source)
+
+    def _is_stage(self, model: str) -> bool:
+        return Path(model).resolve() in {self.folder(name).resolve() for name in self.recipe.stages}
 
     def _may_overwrite(self, name: str) -> bool:
         return self.overwrite_changed or name in self.overwrite

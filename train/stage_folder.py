@@ -30,6 +30,8 @@ _HARMLESS = (
     "logging_steps",
     "save_steps",
     "save_total_limit",
+    "run_name",
+    "disable_tqdm",
 )
 _OF_THE_START = ("start_weights", "start_card")
 _SHAPE_TRACES = ("name", "seed", "tiers", "exclude", "dialect", "data", "inputs")

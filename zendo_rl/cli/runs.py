@@ -7,6 +7,7 @@ from itertools import combinations
 
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.dataset import describe, message_dataset
+from zendo_rl.data.exclusions import recorded_exclusions
 from zendo_rl.data.prior_files import load_excluded
 from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.errors import UserError
@@ -61,7 +62,8 @@ def run_compare(arguments: Namespace) -> None:
     runs = [RunFile(path) for path in arguments.files]
     comparisons = compare(runs, tiers=arguments.tiers)
     for comparison, (first, second) in zip(comparisons, combinations(runs, 2)):
-        if bool(first.header.get("checks")) != bool(second.header.get("checks")):
+        one_is_checked = bool(first.header.get("checks")) != bool(second.header.get("checks"))
+        if one_is_checked and comparison["estimate"] is not None:
             bare, checked = (second, first) if first.header.get("checks") else (first, second)
             comparison["checks"] = against_bare(bare, checked, comparison["tiers"])
     if arguments.json:
@@ -93,7 +95,8 @@ def run_dataset(arguments: Namespace) -> None:
     keep = TraceFilter.parse(
         {key: value for key, value in vars(arguments).items() if key in TraceFilter.model_fields}
     )
-    curriculum = Curriculum(excluded=load_excluded(arguments.exclude))
+    inherited = [prior for path in arguments.files for prior in recorded_exclusions(RunFile(path))]
+    curriculum = Curriculum(excluded=[*load_excluded(arguments.exclude), *inherited])
     counts: Counter[str] = Counter()
     traces = (trace for path in arguments.files for trace in read_traces(path, keep, curriculum, counts))
     dataset = message_dataset(traces, DIALECTS[arguments.dialect])

@@ -15,7 +15,7 @@ from zendo_rl.game.episode import Episode
 from zendo_rl.game.prior import TIER_WORLDS
 from zendo_rl.game.world import World
 from zendo_rl.outputs import replacing
-from zendo_rl.rollout.records import Record, episode_from_json, episode_to_json
+from zendo_rl.rollout.records import Record, episode_from_json, episode_to_json, lost_if_out_of_context
 from zendo_rl.settings import Settings
 
 FORMAT = 1
@@ -115,7 +115,7 @@ class RunFile:
                 finished.add(record["id"])
                 unfinished.pop(record["id"], None)
                 yield number, record
-        yield from unfinished.values()
+        yield from ((number, lost_if_out_of_context(record)) for number, record in unfinished.values())
 
     def records(self) -> Iterator[Record]:
         return (record for _, record in self._games())
@@ -217,8 +217,12 @@ def replace_run(path: Path, header: Record, records: Iterable[Record]) -> None:
 
 def run_differences(path: Path, header: Record) -> str:
     """Between the run in this file, if there is one, and the run that `header` describes."""
-    recorded = recorded_header(path)
-    return differing(_identity(recorded), _identity(_as_stored(header))) if recorded else ""
+    if not (recorded := recorded_header(path)):
+        return ""
+    old, new = _identity(recorded), _identity(_as_stored(header))
+    if "excluded" not in old or "excluded" not in new:  # a header need not list them
+        old, new = old | {"excluded": None}, new | {"excluded": None}
+    return differing(old, new)
 
 
 def _identity(header: Record) -> Record:

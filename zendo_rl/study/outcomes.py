@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from zendo_rl.eval.compare import Difference, class_differences, paired_estimate
 from zendo_rl.eval.folder import RESULTS_FILE
 from zendo_rl.eval.intervals import Estimate, satterthwaite
-from zendo_rl.eval.score import MAX_UNFINISHED, Result, Summary
+from zendo_rl.eval.score import Result, Summary
 from zendo_rl.files import read_text
 from zendo_rl.game.seeding import digest
 from zendo_rl.models.card import Card
@@ -68,10 +68,13 @@ def differences_by_seed(
     plan: Plan, first: Sequence[Outcome] | None, second: Sequence[Outcome]
 ) -> list[list[Difference]] | None:
     """The second stage less the first, or less nothing, on the games that every run finished."""
-    runs = [outcome.results for outcome in (*(first or ()), *second)]
-    ids = [id for id in runs[0] if all(run[id].value is not None for run in runs)]
-    if len(ids) < (1 - MAX_UNFINISHED) * plan.games:
+    outcomes = [*(first or ()), *second]
+    if any(
+        o.sets["dev"]["score"]["tiers"][tier]["estimate"] is None for o in outcomes for tier in plan.tiers
+    ):
         return None
+    runs = [outcome.results for outcome in outcomes]
+    ids = [id for id in runs[0] if all(run[id].value is not None for run in runs)]
     by_seed = []
     for position, outcome in enumerate(second):
         after = [outcome.results[id] for id in ids]
