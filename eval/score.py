@@ -14,7 +14,6 @@ from zendo_rl.rollout.runfile import RunFile
 
 HEADLINE_TIERS = TIERS[1:]  # T1 is diagnostic
 CATALOGUE_TIERS = ("T2", "T3", "T4")  # the part that matches ZendoBench's catalogue
-MAX_UNFINISHED = 0.05
 MAX_SWAY = 0.01  # how far unfinished games may be able to move a rate that is still given
 WITHHELD = "unfinished games could move it by over a point"
 
@@ -96,10 +95,6 @@ def rate(results: Sequence[Result], unplayed: int = 0) -> Summary:
         return _NO_ESTIMATE | known
     estimate = stratified_mean(means)
     return {**estimate._asdict(), "ci": korn_graubard(estimate, scored, classes), **known}
-
-
-def withheld_if_unfinished(summary: Summary) -> Summary:
-    return summary
 
 
 def headline_tiers(header: Record, tiers: Iterable[str]) -> list[str] | None:

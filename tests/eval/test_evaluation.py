@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import cli, cli_error, cli_json, lines, write_lines
 
-from zendo_rl.eval.evaluation import NEW_WORDS, NO_RECORD, TRAINED, UNSEEN
+from zendo_rl.eval.exposure import NEW_WORDS, NO_RECORD, TRAINED, UNSEEN
 
 
 def test_the_crossover_names_each_scripted_players_flaw():
