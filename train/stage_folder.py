@@ -37,7 +37,7 @@ _OF_THE_START = ("start_weights", "start_card")
 _SHAPE_TRACES = ("name", "seed", "tiers", "exclude", "dialect", "data", "inputs")
 _TRACES = r"traces-\d+\.jsonl"
 _SAVED = r"""(?x:
-    zendo\.json | base_weights\.txt | chat_template\.jinja
+    (zendo|probe)\.json | base_weights\.txt | chat_template\.jinja
     | (generation_|adapter_|tokenizer_)?config\.json | (tokenizer|special_tokens_map|trainer_state)\.json
     | (adapter_)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?
     | training_args\.bin | (optimizer|scheduler|scaler)\.pt | rng_state(_\d+)?\.pth

@@ -6,15 +6,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import SMALL_RECIPE, cli, cli_error, lines
+from support import cli, cli_error, lines
 
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.train.ledger import Ledger
 
 SFT = {"name": "sft", "max_steps": 2, "data": [{"games": 6}]}
 RECIPE = {
-    key: value for key, value in yaml.safe_load(SMALL_RECIPE.read_text()).items() if key != "report"
-} | {
+    "wandb": False,
     "dev_first": 1,
     "sampling": {"max_answer_tokens": 2},
     "stages": [SFT, SFT | {"name": "more", "kind": "sft", "start": "sft", "lora": {"rank": 2}}],
