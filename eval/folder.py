@@ -62,12 +62,13 @@ class EvaluationFolder:
         for name in self._runs:
             check_run_file(self.path / name)
         complete = bool(listed_runs(self.path))
+        begun = {path.name for path in draft.glob("*.jsonl")}
+        is_interrupted = begun and begun <= self._runs.keys() and not self._differs(draft)
+        if is_interrupted and (reusable or not overwrite):
+            return draft
         if overwrite:
             self._replacement.discard()
             return draft if complete or any((self.path / name).exists() for name in self._runs) else self.path
-        begun = {path.name for path in draft.glob("*.jsonl")}
-        if begun and begun <= self._runs.keys() and not self._differs(draft):
-            return draft
         if self.holds_other() or (complete and not reusable):
             raise UserError(
                 f"{self.path} holds an earlier evaluation: choose another --out, or add --overwrite"

@@ -66,7 +66,8 @@ def test_a_run_is_kept_until_its_replacement_has_finished_a_game(monkeypatch):
     assert RUN.read_bytes() == before
 
 
-def test_an_interrupted_evaluation_leaves_the_earlier_one_whole_and_continues(monkeypatch):
+@pytest.mark.parametrize("again", [(), ("--overwrite",)])
+def test_an_interrupted_evaluation_leaves_the_earlier_one_whole_and_continues(monkeypatch, again):
     def interrupt(*_):
         raise KeyboardInterrupt
 
@@ -77,7 +78,8 @@ def test_an_interrupted_evaluation_leaves_the_earlier_one_whole_and_continues(mo
         patch.setattr(Evaluation, "_compare", interrupt)
         cli(*command, "--overwrite")
     assert contents("out") == before
-    cli(*command)
+    monkeypatch.setattr("zendo_rl.eval.collect.play", lambda *_: pytest.fail("a game was played twice"))
+    cli(*command, *again)
     runs = {"hasty.dev.jsonl", "scientist.dev.jsonl"}
     assert contents("out").keys() == {*runs, "notes.jsonl", "results.json", "report.html"}
     assert [lines(Path("out", run))[0]["seed"] for run in runs] == [1, 1]
