@@ -53,6 +53,15 @@ def test_a_moved_and_copied_run_is_the_same_run(run):
     assert Checkpoint(run / "more").base.folder == (run / "sft").resolve()
 
 
+def test_a_copied_adapter_takes_the_nearest_base_with_its_weights(run):
+    cli(*COMMAND, "--more.learning_rate", "1e-4", "--overwrite")  # its base is now recorded as run/sft
+    copy = shutil.copytree(run, Path("copy")).resolve()
+    for adapter in (copy / "more", *copy.glob("more/checkpoints/checkpoint-*")):
+        assert Checkpoint(adapter).base.folder == copy / "sft"
+    (copy / "sft/model.safetensors").write_text("other weights")
+    assert Checkpoint(copy / "more").base.folder == (run / "sft").resolve()
+
+
 def test_a_config_from_before_a_setting_existed_is_the_same_run(run):
     for path in run.glob("*/config.yaml"):
         config = yaml.safe_load(path.read_text())

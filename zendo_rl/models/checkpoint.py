@@ -40,7 +40,8 @@ class Checkpoint:
         if (self.folder / ADAPTER_CONFIG).exists():
             self.adapter = _read_json(self.folder / ADAPTER_CONFIG)
             with located(f"the base of the adapter {name}"):
-                self.base = Checkpoint(self.adapter["base_model_name_or_path"], weights)
+                base = self.adapter["base_model_name_or_path"]
+                self.base = self._moved_base(Path(base)) or Checkpoint(base, weights)
             recorded = self.folder / BASE_FILE
             if weights and recorded.exists() and read_text(recorded).strip() != self.base.digest:
                 raise UserError(
@@ -50,6 +51,20 @@ class Checkpoint:
             raise UserError(f"{name} is not a checkpoint: it has no config.json or {ADAPTER_CONFIG}")
         if weights and not self.weight_files:
             raise UserError(f"{name} has no .safetensors weights")
+
+    def _moved_base(self, recorded: Path) -> Checkpoint | None:
+        """An adapter names its base by an absolute path, but a moved or copied run brings that base along."""
+        if not recorded.is_absolute() or not (self.folder / BASE_FILE).exists():
+            return None
+        wanted = read_text(self.folder / BASE_FILE).strip()
+        for parent in (self.folder, *self.folder.parents[:3]):  # as far as the run of a step's checkpoint
+            for near in (parent / recorded.name, parent / recorded.parent.name / recorded.name):
+                if near == recorded:
+                    return None
+                is_model = (near / "config.json").exists() and any(near.glob("*.safetensors"))
+                if is_model and near != self.folder and (base := Checkpoint(near)).digest == wanted:
+                    return base
+        return None
 
     @property
     def weight_files(self) -> list[Path]:
