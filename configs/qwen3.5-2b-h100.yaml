@@ -1,5 +1,6 @@
 # LoRA on one H100. Never run on the real weights, so the learning rates are starting points.
 # For thinking, add: --sampling '{thinking: true, thinking_budget: 256, temperature: 1.0, top_p: 0.95, top_k: 20, presence_penalty: 1.5}'
+# and: --data '[{player: scientist, games: 15000, reasoning: true}, {player: fallible, games: 1000, reasoning: true}]'
 model: Qwen/Qwen3.5-2B
 lora: {rank: 32, alpha: 64}
 exclude: [unseen-pairs]
@@ -10,8 +11,8 @@ sampling: {thinking: false, thinking_budget: 256, temperature: 0.7, top_p: 0.8, 
 stages:
   - name: sft
     data:
-      - {player: scientist, games: 15000, reasoning: true}
-      - {player: fallible, games: 1000, reasoning: true}
+      - {player: scientist, games: 15000}
+      - {player: fallible, games: 1000}
     max_steps: 1000
     per_device_train_batch_size: 8
     gradient_accumulation_steps: 2

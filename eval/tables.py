@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from zendo_rl.errors import printable
 from zendo_rl.eval.diagnose import LABELS, W0_BANDS
 from zendo_rl.eval.reading import COLUMNS
 from zendo_rl.eval.score import WITHHELD, Summary, score
@@ -15,11 +16,6 @@ from zendo_rl.game.episode import Episode
 from zendo_rl.rollout.dialects import DIALECTS
 from zendo_rl.rollout.dialects.base import answer_text
 from zendo_rl.rollout.runfile import RunFile
-
-
-def printable(text: str) -> str:
-    """Text from a model or a file can't drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

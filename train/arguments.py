@@ -2,18 +2,20 @@
 
 import os
 import re
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
-from pydantic import TypeAdapter, ValidationError
+from huggingface_hub.errors import StrictDataclassError
+from transformers import Trainer, get_scheduler
 
-from zendo_rl.errors import UserError
+from zendo_rl.errors import UserError, located
 from zendo_rl.files import read_yaml
 from zendo_rl.models.hardware import torch_device, uses_bf16
-from zendo_rl.train.recipe import Stage, trl_config
+from zendo_rl.train.recipe import TINY, Stage
+from zendo_rl.train.tiny import tiny_parts
+from zendo_rl.train.trl_keys import FIXED, OBEYED, trl_config
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "sft": {"max_length": 4096},
@@ -24,41 +26,11 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "vllm_importance_sampling_mode": "token_truncate",
     },
 }
-# Settings of TRL's that would be ignored here, or that would make the loss wrong.
-_FIXED: dict[str, dict[str, Any]] = {
-    "sft": {
-        "packing": False,
-        "padding_free": False,
-        "train_sampling_strategy": "random",
-        "assistant_only_loss": False,
-        "loss_type": "nll",
-        "label_smoothing_factor": 0.0,
-        "average_tokens_across_devices": True,
-    },
-    "grpo": {
-        "top_p": 1.0,
-        "top_k": 0,
-        "min_p": None,
-        "repetition_penalty": 1.0,
-        "generation_kwargs": None,
-        "mask_truncated_completions": False,
-        "reward_weights": None,
-        "chat_template_kwargs": None,
-        "importance_sampling_level": "token",
-    },
-}
 
 
 def trainer_arguments(stage: Stage, folder: Path, parameters: int) -> Any:
-    config, given = trl_config(stage.kind), _typed(stage)
-    for key, value in (_FIXED[stage.kind] | {"report_to": "none", "model_init_kwargs": None}).items():
-        if given.get(key, value) != value:
-            raise UserError(f"{key} can't be changed here: see docs/training.md")
-    if stage.kind == "grpo":
-        if given.get("loss_type", "dapo") not in ("dapo", "cispo") or given.get("scale_rewards") == "batch":
-            raise UserError("loss_type must be dapo or cispo, and scale_rewards none or group")
-        if given.get("temperature", 1) <= 0:
-            raise UserError("GRPO needs a temperature above 0")
+    """Whatever TRL would find wrong only once training starts is refused here."""
+    given = {key: value for key, value in stage.trainer.items() if key in OBEYED[stage.kind]}
     on_cpu = torch_device().type == "cpu"
     settings = {
         "use_cpu": on_cpu,
@@ -66,6 +38,7 @@ def trainer_arguments(stage: Stage, folder: Path, parameters: int) -> Any:
         "dataloader_pin_memory": False,
         "ddp_find_unused_parameters": False,
         "activation_checkpointing": bool(given.pop("gradient_checkpointing", False)),
+        "activation_checkpointing_kwargs": given.pop("gradient_checkpointing_kwargs", None),
         "logging_steps": 10,
         "save_steps": 0.1,
         "save_total_limit": 2,
@@ -73,35 +46,55 @@ def trainer_arguments(stage: Stage, folder: Path, parameters: int) -> Any:
         **given,
         "output_dir": str(folder / "checkpoints"),
         "seed": stage.seed,
-        "remove_unused_columns": False,
-        "shuffle_dataset": False,
+        **FIXED,
     }
     if stage.kind == "sft":
         settings["dataset_kwargs"] = {"skip_prepare_dataset": True}
     threads = torch.get_num_threads()
     try:
-        arguments = config(**settings)
-    except (ValueError, TypeError) as error:
-        raise UserError(str(error)) from None
+        arguments = trl_config(stage.kind)(**settings)
+        _check_optimizer(arguments)
+    except (ValueError, TypeError, ImportError) as error:
+        raise UserError(f"stage {stage.name}: {error}") from None
     torch.set_num_threads(threads)
     _check_launch(arguments.world_size)
+    with located(f"stage {stage.name}"):
+        _check_together(stage, arguments)
+        if stage.tiny and stage.model == TINY and not stage.start:
+            _check_tiny(stage.tiny)
     return arguments
 
 
-def _typed(stage: Stage) -> dict[str, Any]:
-    """TRL's configs don't check types, and a wrong one would fail only once training runs."""
-    types: dict[str, Any] = {field.name: field.type for field in fields(trl_config(stage.kind))}
-    typed = dict(stage.trainer)
-    for key, value in stage.trainer.items():
-        if key not in types:
-            raise UserError(f"unknown key {key}")
-        if types[key] in (int, float, bool, int | None, float | None, bool | None):
-            try:
-                checked = TypeAdapter(types[key]).validate_python(value)
-            except ValidationError as error:
-                raise UserError(f"{key}: {error.errors()[0]['msg']}") from None
-            typed[key] = value if value == checked else checked
-    return typed
+def _check_optimizer(arguments: Any) -> None:
+    Trainer.get_optimizer_cls_and_kwargs(arguments)
+    schedule, options = arguments.lr_scheduler_type, arguments.lr_scheduler_kwargs
+    if schedule in ("reduce_lr_on_plateau", "greedy"):
+        raise ValueError("that lr_scheduler_type needs an evaluation loss, and there is none")
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=arguments.learning_rate or 1)
+    try:
+        get_scheduler(schedule, optimizer, 0, 10**9, dict(options or {}))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"lr_scheduler_kwargs don't suit lr_scheduler_type: {error}") from None
+
+
+def _check_together(stage: Stage, arguments: Any) -> None:
+    is_grpo = stage.kind == "grpo"
+    if (
+        is_grpo
+        and arguments.per_device_train_batch_size * arguments.steps_per_generation % arguments.num_generations
+    ):
+        raise UserError("each process plays whole groups: num_generations must divide its games a step")
+    launched = (os.environ.get(f"ACCELERATE_USE_{name}") == "true" for name in ("FSDP", "DEEPSPEED"))
+    sharded = arguments.fsdp or arguments.deepspeed or any(launched)
+    if sharded and (stage.dev_steps or stage.optimizer != "adamw" or (is_grpo and not arguments.use_vllm)):
+        raise UserError("sharded weights need dev_steps: 0, optimizer: adamw and, for GRPO, use_vllm: true")
+
+
+def _check_tiny(changes: dict[str, Any]) -> None:
+    try:
+        tiny_parts(**changes)
+    except (ArithmeticError, TypeError, ValueError, StrictDataclassError) as error:
+        raise UserError(f"tiny: {error}") from None
 
 
 def _check_launch(processes: int) -> None:

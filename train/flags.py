@@ -1,32 +1,63 @@
 """`--key value` flags, which change a recipe from the command line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import yaml
 
-from zendo_rl.errors import UserError
+from zendo_rl.errors import UserError, note
+from zendo_rl.files import parse_yaml
+
+_ADDING = ("exclude", "traces")  # each time one is given
+_NAMES = ("config", "out", "output_dir", "stage")  # text, even where it looks like a number
 
 
 def parse_flags(arguments: Sequence[str]) -> dict[str, Any]:
     """`--key value` or `--key=value`, with values in YAML. A key alone means true."""
     flags: dict[str, Any] = {}
-    key = None
-    for argument in arguments:
-        if argument.startswith("--"):
-            name, given, argument = argument[2:].partition("=")
-            # Only a stage's or a reward's name, before or after a dot, keeps its dashes.
-            key = name if "." in name else name.replace("-", "_")
-            flags[key] = True
-            if not given:
-                continue
-        if key is None:
-            raise UserError(f"unexpected argument {argument!r}: use --key value")
-        try:
-            flags[key], key = yaml.safe_load(argument), None
-        except yaml.YAMLError:
-            raise UserError(f"the value of --{key} is not valid YAML") from None
+    for key, text in _pairs(arguments):
+        last, value = key.rpartition(".")[2], _value(key, text)
+        if last in _ADDING:
+            value = [*flags.get(key, ()), *as_list(value, split=last == "exclude")]
+        elif key in flags and flags[key] != value:
+            note(f"--{key} is given more than once, and only the last counts")
+        flags[key] = value
     return flags
+
+
+def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    left = list(arguments)
+    while left:
+        argument = left.pop(0)
+        if not argument.startswith("--"):
+            raise UserError(f"unexpected argument {argument!r}: use --key value")
+        name, has_value, text = argument[2:].partition("=")
+        # Only a stage's or a reward's name, before or after a dot, keeps its dashes.
+        key = name if "." in name else name.replace("-", "_")
+        if has_value:
+            yield key, text
+        else:
+            yield key, left.pop(0) if left and not left[0].startswith("--") else None
+
+
+def _value(key: str, text: str | None) -> Any:
+    last = key.rpartition(".")[2]
+    if not text and last in (*_NAMES, *_ADDING):
+        raise UserError(f"--{key} needs a value")
+    if text is None:
+        return True
+    try:
+        return text if last in _NAMES else parse_yaml(text)
+    except yaml.YAMLError:
+        raise UserError(f"the value of --{key} is not valid YAML") from None
+
+
+def as_list(value: Any, split: bool = True) -> list[Any]:
+    if isinstance(value, str) and split:
+        return [part.strip() for part in value.split(",")]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def set_dotted(values: dict[str, Any], dotted: str, value: Any) -> None:

@@ -1,5 +1,6 @@
 """The command line of train/sft.py and train/grpo.py."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ from zendo_rl.errors import UserError, errors_as_one_line, located
 from zendo_rl.eval.tables import print_run
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.dry_run import dry_run
-from zendo_rl.train.flags import parse_flags
+from zendo_rl.train.flags import as_list, parse_flags
 from zendo_rl.train.pipeline import Pipeline
-from zendo_rl.train.recipe import DEFAULT_RECIPE, Recipe, read_recipe, recipe_from
+from zendo_rl.train.recipe import DEFAULT_RECIPE, Recipe, read_recipe, recipe_from, stage_kinds
 
 USAGE = """\
 usage: accelerate launch train/{kind}.py [--config FILE] [--stage NAME] [--out DIR]
@@ -33,12 +34,21 @@ def launch(kind: str) -> None:
         config, out, dry, overwrite = (
             flags.pop(key, None) for key in ("config", "out", "dry_run", "overwrite")
         )
-        recipe, name = _recipe_for(kind, config and str(config), flags)
+        if not all(isinstance(switch, bool | None) for switch in (dry, overwrite)):
+            raise UserError("--dry-run and --overwrite take no value")
+        recipe, name, own_keys = _recipe_for(kind, config, out, flags)
         pipeline = Pipeline(recipe, Path(str(out or Path("runs", recipe.name))), [name] if overwrite else [])
+        missing = _missing_starts(pipeline, name)
+        if missing and own_keys:
+            recipe.notes.append(
+                f"{', '.join(own_keys)}: for stage {name} only, and not for {' or '.join(missing)}, which is "
+                "made first. `zendo-rl pipeline` sets a key in every stage"
+            )
+        if os.environ.get("RANK", "0") == "0":  # the processes are not connected yet
+            recipe.print_notes()
         if dry:
             dry_run(pipeline, [name])
             return
-        missing = _missing_starts(pipeline, name)
         pipeline.check([*missing, name])
         for start in missing:
             if PartialState().is_main_process:
@@ -60,23 +70,48 @@ def _missing_starts(pipeline: Pipeline, name: str) -> list[str]:
     return [*_missing_starts(pipeline, start), start] if start and not pipeline.is_finished(start) else []
 
 
-def _recipe_for(kind: str, config: str | None, flags: dict[str, Any]) -> tuple[Recipe, str]:
-    """A config without `stages` is TRL's flat kind: its keys change the quick start's stage."""
+def _recipe_for(
+    kind: str, config: str | None, out: str | None, flags: dict[str, Any]
+) -> tuple[Recipe, str, list[str]]:
+    """The recipe, the stage to train, and the keys that change that stage alone.
+
+    A config without `stages` is TRL's flat kind: its keys change the quick start's stage.
+    """
     path, content = read_recipe(config)
     with located(config or DEFAULT_RECIPE):
+        folder = {}
         if "stages" not in content:
-            flags = {"output_dir": str(Path("runs", path.stem, kind)), **content, **flags}
+            folder = {} if out else {"output_dir": str(Path("runs", path.stem, kind))}
+            flags = _over_flat(content, flags)
             path, content = read_recipe(None)
-        stages = [
-            stage.name for stage in recipe_from(path.stem, content, {}).stages.values() if stage.kind == kind
-        ]
+        kinds = stage_kinds(content)
+        stages = [name for name in kinds if kinds[name] == kind]
         name = str(flags.pop("stage", None) or next(reversed(stages), ""))
         if name not in stages:
             raise UserError(f"there is no {kind} stage {name}")
         tracking = {key: flags.pop(key) for key in ("wandb",) if key in flags}  # also of stages made first
-        if "model_name_or_path" in flags:
-            flags["model"] = flags.pop("model_name_or_path")
-        if "model" in flags:
+        own_keys = [key for key in flags if key != "output_dir"]
+        flags = _with_model_key(flags)
+        start = (content | content["stages"][list(kinds).index(name)]).get("start")
+        if skips := start and "model" in flags and "start" not in flags:
             flags["start"] = None
-        own = {f"{name}.{key}": value for key, value in flags.items()}
-        return recipe_from(path.stem, content, tracking | own), name
+        own = {f"{name}.{key}": value for key, value in (folder | flags).items()}
+        recipe = recipe_from(path.stem, content, tracking | own)
+    if skips:
+        recipe.notes.append(f"stage {name} starts from {flags['model']}, so stage {start} is skipped")
+    return recipe, name, own_keys
+
+
+def _over_flat(content: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    flat = _with_model_key({str(key): value for key, value in content.items()})
+    if flags.keys() & {"data", "traces"}:
+        flat = {key: value for key, value in flat.items() if key not in ("data", "traces")}
+    excluded = [*as_list(flat.get("exclude")), *as_list(flags.get("exclude"))]
+    return flat | _with_model_key(flags) | ({"exclude": excluded} if excluded else {})
+
+
+def _with_model_key(keys: dict[str, Any]) -> dict[str, Any]:
+    """TRL's name for `model` is taken too."""
+    if {"model", "model_name_or_path"} <= keys.keys():
+        raise UserError("give model or model_name_or_path, not both")
+    return {"model" if key == "model_name_or_path" else key: value for key, value in keys.items()}

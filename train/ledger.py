@@ -23,7 +23,7 @@ class Ledger(TrainerCallback):
         self._base_digest = base_digest if hasattr(model, "peft_config") else None
         # Looking up an embedding costs nothing, but the output layer does, even where they share weights.
         weights = sum(
-            module.weight.numel()
+            module.in_features * module.out_features
             for module in model.modules()
             if hasattr(module, "in_features") and not hasattr(module, "base_layer")
         )

@@ -1,25 +1,32 @@
 """Recipes: named stages, each starting from a model or from an earlier stage."""
 
-import re
-from dataclasses import dataclass, fields
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from zendo_rl.data.traces import TraceFilter
-from zendo_rl.errors import UserError, located
+from zendo_rl.errors import UserError, located, note
 from zendo_rl.files import CONFIGS, find_file, read_yaml
 from zendo_rl.game.prior import TIERS, check_tiers
+from zendo_rl.models.card import CARD_FILE
+from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.players.choose import PlayerSpec
+from zendo_rl.players.strategies import STRATEGIES
+from zendo_rl.privacy import public
 from zendo_rl.rewards.mix import build_rewards
 from zendo_rl.rollout.samplers.base import Sampling
 from zendo_rl.settings import Settings
-from zendo_rl.train.flags import set_dotted
+from zendo_rl.train.flags import as_list, set_dotted
+from zendo_rl.train.trl_keys import OBEYED, checked_trl_keys, trl_defaults
+from zendo_rl.train.unused import unused_keys
 
 DEFAULT_RECIPE = "quickstart"
 TINY = "tiny"
 STUDENT = "student"  # as a player of traces: the model that the stage starts from
+_ONLY_FOR = {"data": "sft", "traces": "sft", "rewards": "grpo", "env": "grpo", "max_game_tokens": "grpo"}
 
 
 class Lora(Settings):
@@ -35,6 +42,20 @@ class Source(TraceFilter, PlayerSpec):
     games: int = Field(default=1000, ge=1)
     file: str | None = None
 
+    @model_validator(mode="after")
+    def _refuse_what_the_source_would_ignore(self) -> Self:
+        if self.file and (playing := self.model_fields_set & {*PlayerSpec.model_fields, "games"}):
+            raise ValueError(f"{min(playing)} has no effect beside file")
+        if self.player == STUDENT and self.dialect:
+            raise ValueError("the student plays in its stage's dialect")
+        if self.explain and not self.reasoning:
+            raise ValueError("explain has no effect without reasoning: true")
+        if self.teacher and self.teacher not in STRATEGIES:
+            raise ValueError(f"unknown teacher {self.teacher!r}: choose from {', '.join(STRATEGIES)}")
+        if self.teacher and self.wrong_submissions == "imitate":
+            raise ValueError("wrong_submissions has no effect beside teacher")
+        return self
+
 
 class Stage(Settings):
     name: str = Field(pattern=r"^\w[\w-]*$")
@@ -47,8 +68,8 @@ class Stage(Settings):
     seed: int = Field(default=0, ge=0, lt=2**31)
     flops: float | None = Field(default=None, gt=0)  # stop after this much compute, rollouts included
     tiers: dict[str, Annotated[float, Field(gt=0)]] | list[str] = Field(default_factory=lambda: list(TIERS))
-    # These four default to those of the model that the stage starts from.
-    exclude: list[str] | None = None
+    exclude: list[str] | None = None  # added to what the start and the trace files exclude
+    # These three default to those of the model that the stage starts from.
     dialect: Literal["compact", "json"] | None = None
     instructions: bool | None = None
     sampling: dict[str, Any] = Field(default_factory=dict)
@@ -71,9 +92,8 @@ class Stage(Settings):
 
     def flat(self) -> dict[str, Any]:
         """Its settings as a config gives them, with TRL's keys among ours."""
-        return (
-            self.model_dump(exclude={"trainer", "rewards" if self.kind == "sft" else "data"}) | self.trainer
-        )
+        ours = self.model_dump(exclude={"trainer", "rewards" if self.kind == "sft" else "data"})
+        return public(ours | self.trainer)
 
 
 @dataclass
@@ -81,87 +101,181 @@ class Recipe:
     name: str
     stages: dict[str, Stage]
     report: list[str]  # the stages to evaluate at the end
+    notes: list[str] = field(default_factory=list)  # on keys that a stage leaves unused
+
+    def print_notes(self) -> None:
+        for text in self.notes:
+            note(text)
 
 
-def trl_config(kind: str) -> Any:
-    from trl import GRPOConfig, SFTConfig
+class _Origin(NamedTuple):
+    """Where a stage got a key."""
 
-    return {"sft": SFTConfig, "grpo": GRPOConfig}[kind]
+    flag: bool
+    stage: str | None  # None where it was given to all
 
 
-def _accepts(kind: str, key: str) -> bool:
-    own_kind = {
-        "data": "sft",
-        "traces": "sft",
-        "rewards": "grpo",
-        "env": "grpo",
-        "max_game_tokens": "grpo",
-    }.get(key)
-    if own_kind:
-        return own_kind == kind
-    return key in Stage.model_fields or key in {field.name for field in fields(trl_config(kind))}
+def _knows(kind: str, key: str) -> bool:
+    if key in _ONLY_FOR:
+        return _ONLY_FOR[key] == kind
+    return key in Stage.model_fields or key in trl_defaults(kind)
+
+
+def _takers(key: str, kinds: dict[str, Any]) -> list[str]:
+    """The stages that a key for all reaches. Those that can't obey it get it only if none can."""
+    knowing = [name for name, kind in kinds.items() if _knows(kind, key)]
+    if not knowing:
+        raise UserError(f"unknown key {key}")
+    return [name for name in knowing if key in OBEYED[kinds[name]]] or knowing
+
+
+def _layers(
+    name: str, kinds: dict[str, Any], shared: dict[str, Any], own: dict[str, Any], flags: dict[str, Any]
+) -> Iterator[tuple[_Origin, dict[str, Any]]]:
+    """What a stage is given, weakest first."""
+    yield _Origin(False, None), {key: value for key, value in shared.items() if name in _takers(key, kinds)}
+    yield _Origin(False, name), {str(key): value for key, value in own.items()}
+    plain, aimed = {}, {}
+    for key, value in flags.items():
+        head, _, rest = key.partition(".")
+        if rest and head == name:
+            aimed[rest] = value
+        elif not (rest and head in kinds) and name in _takers(head, kinds):
+            plain[key] = value
+    yield _Origin(True, None), plain
+    yield _Origin(True, name), aimed
+
+
+def _merged(layers: list[tuple[_Origin, dict[str, Any]]]) -> tuple[dict[str, Any], dict[str, _Origin]]:
+    values: dict[str, Any] = {}
+    origins: dict[str, _Origin] = {}
+    for origin, layer in layers:
+        if {"traces", "data"} <= layer.keys():
+            raise UserError("give data or traces, not both")
+        # A whole mapping goes before a change to one of its keys.
+        for key in sorted(layer, key=lambda key: key.count(".")):
+            value = layer[key]
+            if key == "traces":
+                key, value = "data", [{"file": file} for file in as_list(value, split=False)]
+            elif key == "exclude" and value is not None:
+                value = list(dict.fromkeys(map(str, [*as_list(values.get(key)), *as_list(value)])))
+            elif key == "exclude":
+                continue
+            if origin.flag:
+                set_dotted(values, key, value)
+            else:
+                values[key] = value
+            origins[key.partition(".")[0]] = origin
+    return values, origins
 
 
 def parse_stage(values: dict[str, Any]) -> Stage:
     kind = values.setdefault("kind", values.get("name"))
     if kind not in ("sft", "grpo"):
         raise UserError("kind must be sft or grpo")
-    if unknown := [key for key in values if not _accepts(kind, key)]:
+    if unknown := [key for key in values if not _knows(kind, key)]:
         raise UserError(f"unknown key {unknown[0]} for {kind}")
-    if traces := values.pop("traces", None):
-        values["data"] = [{"file": file} for file in (traces if isinstance(traces, list) else [traces])]
-    for key in ("tiers", "exclude"):
-        if isinstance(values.get(key), str):
-            values[key] = values[key].split(",")
-    ours = {key: value for key, value in values.items() if key in Stage.model_fields}
-    stage = Stage.parse(ours)
-    stage.trainer = stage.trainer | {key: _number(value) for key, value in values.items() if key not in ours}
-    stage.tiers = {tier.strip().upper(): weight for tier, weight in stage.tier_weights.items()}
-    check_tiers(stage.tiers)
+    if isinstance(values.get("tiers"), str):
+        values["tiers"] = as_list(values["tiers"])
+    stage = Stage.parse({key: value for key, value in values.items() if key in Stage.model_fields})
+    if unknown := [
+        key for key in stage.trainer if key not in trl_defaults(kind) or key in Stage.model_fields
+    ]:
+        raise UserError(f"unknown key trainer.{unknown[0]}")
+    theirs = {key: value for key, value in values.items() if key not in Stage.model_fields}
+    stage.trainer = checked_trl_keys(kind, stage.trainer | theirs)
+    stage.tiers = dict(zip(_tier_names(list(stage.tier_weights)), stage.tier_weights.values()))
+    for source in stage.data:
+        _set_tiers(source, list(stage.tiers))
     with located("sampling"):
         Sampling.parse(stage.sampling)
     build_rewards(stage.rewards)
     return stage
 
 
-def _number(value: Any) -> Any:
-    """YAML reads 1e-5 as text."""
-    return (
-        float(value) if isinstance(value, str) and re.fullmatch(r"[+-]?[\d.]+[eE][+-]?\d+", value) else value
-    )
+def _tier_names(given: list[str]) -> list[str]:
+    names = [tier.strip().upper() for tier in given]
+    if not names:
+        raise UserError("tiers is empty")
+    check_tiers(names)
+    return names
 
 
-def recipe_from(name: str, content: dict[str, Any], flags: dict[str, Any]) -> Recipe:
-    """Top-level keys and plain flags reach each stage that has such a key; `--STAGE.key` reaches one."""
-    shared = {str(key): value for key, value in content.items() if key not in ("stages", "report")}
-    listed, flags = content.get("stages"), dict(flags)
-    report = flags.pop("report", content.get("report")) or []
+def _set_tiers(source: Source, of_stage: list[str]) -> None:
+    """A stage's tiers pick a file's games too, unless the source names its own."""
+    if source.tiers is not None:
+        source.tiers = _tier_names(source.tiers)
+        if not source.file and (unplayed := set(source.tiers) - set(of_stage)):
+            raise UserError(f"a source keeps {min(unplayed)}, which is not among the stage's tiers")
+    elif source.file and set(of_stage) != set(TIERS):
+        source.tiers = of_stage
+
+
+def _thinks(stage: Stage, earlier: dict[str, Stage]) -> bool:
+    if "thinking" in stage.sampling:
+        return Sampling.parse(stage.sampling).thinking
+    if stage.start:
+        return _thinks(earlier[stage.start], earlier)
+    card = Path(stage.model, CARD_FILE)
+    return card.is_file() and Checkpoint(stage.model, weights=False).card.sampling.thinking
+
+
+def _notes_on_unused(stages: dict[str, Stage], origins: dict[str, dict[str, _Origin]]) -> Iterator[str]:
+    """A key that does nothing is refused, unless another stage uses it, or a flag has set it aside."""
+    unused = {
+        name: {found.key: found for found in unused_keys(stage.flat())} for name, stage in stages.items()
+    }
+    for name, stage in stages.items():
+        for key, cause, why in unused[name].values():
+            origin = origins[name].get(key) or (
+                origins[name].get("trainer") if key in stage.trainer else None
+            )
+            if not origin or not stage.flat()[key]:
+                continue
+            problem = f"stage {name}: {key} has no effect {why}"
+            if any(origins[other].get(key) == origin and key not in unused[other] for other in stages):
+                if key == "exclude":
+                    yield problem
+            elif not origin.flag and cause in origins[name] and origins[name][cause].flag:
+                yield problem
+            else:
+                raise UserError(problem)
+
+
+def stage_kinds(content: dict[str, Any]) -> dict[str, Any]:
+    listed = content.get("stages")
     if not listed or not isinstance(listed, list) or not all(isinstance(stage, dict) for stage in listed):
         raise UserError("a recipe needs a list of `stages`")
     kinds = {str(own.get("name")): own.get("kind", own.get("name")) for own in listed}
     if len(kinds) < len(listed) or any(kind not in ("sft", "grpo") for kind in kinds.values()):
         raise UserError("each stage needs a name of its own, and a kind: sft or grpo")
-    for key in [*shared, *flags]:
-        head = key.partition(".")[0]
-        if not (head in kinds and "." in key) and not any(_accepts(kind, head) for kind in kinds.values()):
-            raise UserError(f"unknown key {key}")
+    return kinds
+
+
+def recipe_from(name: str, content: dict[str, Any], flags: dict[str, Any]) -> Recipe:
+    """Top-level keys and plain flags reach each stage that has such a key; `--STAGE.key` reaches one."""
+    shared = {str(key): value for key, value in content.items() if key not in ("stages", "report")}
+    kinds, flags = stage_kinds(content), dict(flags)
+    report = flags.pop("report", content.get("report")) or []
     stages: dict[str, Stage] = {}
-    for own, (stage_name, kind) in zip(listed, kinds.items()):
-        values = {key: value for key, value in shared.items() if _accepts(kind, key)} | own
-        for key, value in flags.items():
-            head, _, rest = key.partition(".")
-            if rest and head == stage_name:
-                set_dotted(values, rest, value)
-            elif not (rest and head in kinds) and _accepts(kind, head):
-                set_dotted(values, key, value)
+    origins: dict[str, dict[str, _Origin]] = {}
+    for own, stage_name in zip(content["stages"], kinds):
+        layers = list(_layers(stage_name, kinds, shared, own, flags))
         with located(f"stage {stage_name}"):
+            values, origins[stage_name] = _merged(layers)
             stage = parse_stage(values)
+            if (stage.name, stage.kind) != (stage_name, kinds[stage_name]):
+                raise UserError("only the stage itself can give its name and kind")
             if stage.start and stage.start not in stages:
                 raise UserError(f"it starts from {stage.start}, which is not an earlier stage")
+            if any(source.reasoning for source in stage.data) and not _thinks(stage, stages):
+                raise UserError("reasoning: true has no effect unless sampling.thinking is true")
         stages[stage_name] = stage
-    if not isinstance(report, list) or not all(stage in stages for stage in report):
+    if not isinstance(report, list) or not all(
+        isinstance(stage, str) and stage in stages for stage in report
+    ):
         raise UserError("`report` must list names of stages")
-    return Recipe(name, stages, report)
+    return Recipe(name, stages, report, list(_notes_on_unused(stages, origins)))
 
 
 def read_recipe(config: str | None) -> tuple[Path, dict[str, Any]]:
@@ -172,4 +286,6 @@ def read_recipe(config: str | None) -> tuple[Path, dict[str, Any]]:
 def load_recipe(config: str | None, flags: dict[str, Any]) -> Recipe:
     path, content = read_recipe(config)
     with located(config or DEFAULT_RECIPE):
-        return recipe_from(path.stem, content, flags)
+        recipe = recipe_from(path.stem, content, flags)
+    recipe.print_notes()
+    return recipe

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from transformers import TrainerCallback
 
 from zendo_rl.models.card import METRICS_FILE
+from zendo_rl.outputs import write_whole
 from zendo_rl.privacy import public
 from zendo_rl.train.ledger import Ledger
 
@@ -37,12 +38,13 @@ class Tracker(TrainerCallback):
         path = self.folder / METRICS_FILE
         # Steps after the checkpoint that a run resumes from are about to be logged again.
         lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-        path.write_text(
+        write_whole(
+            path,
             "".join(
                 line
                 for line in lines
                 if line.endswith("\n") and json.loads(line)["step"] <= state.global_step
-            )
+            ),
         )
         self._bar = tqdm(
             desc=self.folder.name,

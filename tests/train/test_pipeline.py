@@ -324,7 +324,6 @@ def test_wandb_goes_offline_without_a_key_and_dev_is_played_during_training(trai
     monkeypatch.setenv("WANDB_MODE", "online")
     monkeypatch.delenv("WANDB_API_KEY", raising=False)
     monkeypatch.setenv("NETRC", str(tmp_path / "none"))
-    monkeypatch.setattr("zendo_rl.train.tracking.os.environ", dict(os.environ))
     keys = (
         "--max_steps",
         2,

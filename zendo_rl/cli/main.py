@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from zendo_rl import __version__
-from zendo_rl.errors import errors_as_one_line
+from zendo_rl.errors import errors_as_one_line, one_line
 
 PLAYERS = "scientist, bayes, hasty, random, seed-only, a checkpoint folder, a hub id, or an endpoint's URL"
 _TAKE_ANY_KEY = ("pipeline",)
@@ -15,7 +15,7 @@ _TAKE_ANY_KEY = ("pipeline",)
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+        self.exit(2, f"error: {one_line(message)} (see {self.prog} --help)\n")
 
 
 class _AddTiers(argparse.Action):

@@ -18,13 +18,12 @@ from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.rollout.samplers.base import Sampling
 
 
-def _contestant(name: str, arguments: Namespace) -> Contestant:
+def _contestants(names: Sequence[str], arguments: Namespace) -> list[Contestant]:
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     spec = {key: given[key] for key in PlayerSpec.model_fields if key in given}
     sampling = {key: given[key] for key in Sampling.model_fields if key in given}
-    return Contestant(
-        PlayerSpec.parse(spec | {"player": name, "sampling": sampling, "checks": arguments.check})
-    )
+    specs = PlayerSpec.for_each(names, spec | {"sampling": sampling, "checks": arguments.check})
+    return list(map(Contestant, specs))
 
 
 def _priors(names: Sequence[str], arguments: Namespace) -> list[Prior]:
@@ -48,7 +47,7 @@ def _games(arguments: Namespace) -> GameSet:
 
 
 def run_collect(arguments: Namespace) -> None:
-    contestant = _contestant(arguments.player, arguments)
+    (contestant,) = _contestants([arguments.player], arguments)
     collect_run(
         contestant, _games(arguments), arguments.out, arguments.seed, arguments.shard, arguments.overwrite
     )
@@ -64,7 +63,7 @@ def run_collect(arguments: Namespace) -> None:
 def run_eval(arguments: Namespace) -> None:
     if arguments.world and not arguments.priors:
         raise UserError("--world needs --priors: the rules to play in it")
-    contestants = [_contestant(name, arguments) for name in arguments.players]
+    contestants = _contestants(arguments.players, arguments)
     games = evaluation_games(arguments.games, None, arguments.tiers, arguments.first)
     names = (
         DEFAULT_PRIORS

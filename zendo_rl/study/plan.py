@@ -3,9 +3,9 @@
 import math
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 
 from zendo_rl.data.prior_files import load_prior
 from zendo_rl.errors import UserError, located
@@ -13,9 +13,12 @@ from zendo_rl.eval.intervals import t_quantile
 from zendo_rl.files import CONFIGS, find_file, read_yaml
 from zendo_rl.game.prior import DEV_CLASSES, check_tiers
 from zendo_rl.game.seeding import digest
+from zendo_rl.privacy import public
 from zendo_rl.settings import Settings
 from zendo_rl.train.pipeline import Pipeline
 from zendo_rl.train.recipe import Recipe, recipe_from
+
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class Plan(Settings):
@@ -24,8 +27,8 @@ class Plan(Settings):
     flops: float = Field(gt=0)  # for each arm's own stage, rollouts included, unless that gives its own
     primary: tuple[str, str]  # the second less the first
     exploratory: list[tuple[str, str]] = Field(default_factory=list)
-    seeds: list[int] = Field(min_length=2)
-    primary_seeds: list[int] = Field(default_factory=list)  # more seeds, for the primary arms only
+    seeds: list[Seed] = Field(min_length=2)
+    primary_seeds: list[Seed] = Field(default_factory=list)  # more seeds, for the primary arms only
     tiers: list[str] = Field(min_length=1)  # of dev, weighed equally
     games_per_class: int = Field(default=2, ge=1)
     priors: list[str] = Field(default_factory=list)
@@ -33,6 +36,10 @@ class Plan(Settings):
     # Guesses made beforehand at the deviation of a paired difference, between classes and between seeds.
     class_deviation: float = Field(default=0.25, gt=0)
     seed_deviation: float = Field(default=0.03, ge=0)
+
+    @field_serializer("recipe")
+    def _without_keys(self, recipe: dict[str, Any]) -> dict[str, Any]:
+        return public(recipe)
 
     def recipe_for(self, seed: int) -> Recipe:
         recipe = recipe_from(f"seed-{seed}", self.recipe, {"seed": seed})
@@ -88,7 +95,15 @@ def load_plan(name: str) -> tuple[str, Plan]:
     content = read_yaml(path)
     with located(name):
         plan = Plan.parse(content)
-        stages = plan.recipe_for(0).stages
+        recipe = plan.recipe_for(0)
+        stages = recipe.stages
+        if any("seed" in keys for keys in (plan.recipe, *plan.recipe["stages"])):
+            raise UserError("seed has no effect in a study's recipe: give `seeds`")
+        if recipe.report:
+            raise UserError("report has no effect in a study's recipe: every arm is evaluated")
+        for key in ("arms", "primary", "seeds", "tiers"):
+            if len(set(getattr(plan, key))) < len(getattr(plan, key)):
+                raise UserError(f"{key} holds the same value twice")
         pairs = [plan.primary, *plan.exploratory]
         compared = {arm for pair in pairs for arm in pair}
         if unknown := (set(plan.arms) - stages.keys()) | (compared - set(plan.arms)):
@@ -101,4 +116,5 @@ def load_plan(name: str) -> tuple[str, Plan]:
         check_tiers(plan.tiers)
         for prior in plan.priors:
             load_prior(prior)
+    recipe.print_notes()
     return path.stem, plan

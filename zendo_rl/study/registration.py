@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from zendo_rl.files import read_json_lines
+from zendo_rl.files import EXPONENT_FORM, read_json_lines
 from zendo_rl.game.seeding import digest
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.outputs import append_line
+from zendo_rl.privacy import map_texts, public
 from zendo_rl.study.plan import Plan
 from zendo_rl.train.pipeline import input_digests
 from zendo_rl.train.recipe import TINY
@@ -19,7 +21,7 @@ PLAN_LOG = "plan.jsonl"
 def register(plan: Plan, out: Path) -> list[dict[str, Any]]:
     """Log the plan before anything runs. Returns every version so far: the first, then amendments."""
     path, content = out / PLAN_LOG, plan.model_dump(mode="json") | {"digests": _digests(plan)}
-    versions = read_json_lines(path) if path.exists() else []
+    versions = map_texts(_as_read_today, read_json_lines(path)) if path.exists() else []
     if not versions or versions[-1]["plan"] != content:
         versions.append(
             {
@@ -30,9 +32,13 @@ def register(plan: Plan, out: Path) -> list[dict[str, Any]]:
                 "plan": content,
             }
         )
-        with path.open("a", encoding="utf-8") as log:
-            print(json.dumps(versions[-1]), file=log)
+        append_line(path, json.dumps(versions[-1]))
     return versions
+
+
+def _as_read_today(text: str) -> str | float:
+    """Version 0.1 logged 1e-5 as text, and whole URLs. Neither makes an amendment."""
+    return float(text) if EXPONENT_FORM.match(text) else public(text)
 
 
 def _digests(plan: Plan) -> dict[str, Any]:
