@@ -12,7 +12,8 @@ from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.errors import UserError, require_extra
 from zendo_rl.models.card import CARD_FILE
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.models.torch_model import load_torch_model
+from zendo_rl.models.probe import Probe, probe_ids
+from zendo_rl.models.torch_model import load_torch_model, own_logits, own_probe, tolerance_of
 from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.rollout.collector import play
@@ -37,9 +38,16 @@ def export(
         require_extra("mlx_lm", "mlx")
     ids, model = _probe(source), load_torch_model(source).eval()
     expected, effect = _logits(model, ids), None
-    if source.adapter:
+    if stored := Probe.stored(source):
+        stored.check(own_logits(model, stored.ids), tolerance_of(model), f"{source.name}, as it loads here,")
+    if source.base_changed_by:
+        effect = _divergence(expected, _logits(load_torch_model(source.base), ids))
+    elif source.adapter:
         with model.disable_adapter():
             effect = _divergence(expected, _logits(model, ids))
+    if source.quantised_by:  # merging into quantised weights would round the adapter away
+        model = load_torch_model(source, dequantised=True).eval()
+    if source.adapter:
         model = model.merge_and_unload()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
@@ -48,16 +56,13 @@ def export(
         source.tokenizer.save_pretrained(draft)
         if (source.folder / CARD_FILE).exists():
             shutil.copy(source.folder / CARD_FILE, draft)
-        actual = (
-            _convert_to_mlx(draft, bits, ids)
-            if for_mlx
-            else _logits(load_torch_model(Checkpoint(draft)), ids)
-        )
+        actual, probe = _convert_to_mlx(draft, bits, ids) if for_mlx else _reloaded(draft, ids)
         report = {
             "largest logit error": (actual - expected).abs().max().item(),
             "divergence": _divergence(expected, actual),
         }
-        if dtype == "float32" and not bits:
+        rounds = dtype != "float32" or bits
+        if not rounds and not source.quantised_by:
             faithful = report["largest logit error"] < FLOAT32_TOLERANCE * max(
                 1.0, expected.abs().max().item() / 10
             )
@@ -67,9 +72,11 @@ def export(
         report |= {} if effect is None else {"the adapter's own effect": effect}
         if not faithful:
             figures = ", ".join(f"{name} {value:.3g}" for name, value in report.items())
-            raise UserError(
-                f"the export differs from its source, so it was not kept ({figures}): use more bits"
+            advice = (
+                "use more bits" if rounds else f"this format can't hold the model ({source.architecture})"
             )
+            raise UserError(f"the export differs from its source, so it was not kept ({figures}): {advice}")
+        probe.store(draft)
         draft.rename(out)
     return report
 
@@ -96,13 +103,19 @@ def _divergence(expected: torch.Tensor, actual: torch.Tensor) -> float:
     ).item()
 
 
-def _convert_to_mlx(folder: Path, bits: int | None, ids: list[int]) -> torch.Tensor:
-    """In place. Returns the logits as plain mlx-lm computes them from the result."""
+def _reloaded(folder: Path, ids: list[int]) -> tuple[torch.Tensor, Probe]:
+    checkpoint = Checkpoint(folder)
+    model = load_torch_model(checkpoint)
+    return _logits(model, ids), own_probe(model, checkpoint)
+
+
+def _convert_to_mlx(folder: Path, bits: int | None, ids: list[int]) -> tuple[torch.Tensor, Probe]:
+    """In place. Returns the logits and the probe as plain mlx-lm computes them from the result."""
     import mlx.core as mx
     import numpy as np
     from mlx_lm.utils import load_model, quantize_model, save_model
 
-    from zendo_rl.models.mlx_model import load_mlx_model, mlx_config
+    from zendo_rl.models.mlx_model import load_mlx_model, mlx_config, mlx_logits, mlx_tolerance
 
     merged = Checkpoint(folder)
     model, config = load_mlx_model(merged), mlx_config(merged)
@@ -113,5 +126,6 @@ def _convert_to_mlx(folder: Path, bits: int | None, ids: list[int]) -> torch.Ten
         path.unlink()
     save_model(folder, model)
     (folder / "config.json").write_text(json.dumps(config | {"mlx_layout": True}, indent=2))
-    logits = load_model(folder)[0](mx.array([ids]))[0, -_PROBE_TOKENS:]
-    return torch.from_numpy(np.array(logits.astype(mx.float32)))
+    model, text = load_model(folder)[0], probe_ids(merged)
+    logits = np.array(model(mx.array([ids]))[0, -_PROBE_TOKENS:].astype(mx.float32))
+    return torch.from_numpy(logits), Probe.of(text, mlx_logits(model, text), mlx_tolerance(model))

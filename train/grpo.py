@@ -12,6 +12,7 @@ Where this departs from TRL:
 import math
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ from trl import GRPOTrainer
 from trl.trainer.utils import use_adapter
 
 from zendo_rl.errors import UserError
+from zendo_rl.models.checkpoint import context_length
+from zendo_rl.models.probe import ROUNDED, check_error
+from zendo_rl.models.torch_model import evaluating
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rewards.credit import Row
 from zendo_rl.rewards.mix import build_rewards
@@ -51,6 +55,7 @@ class GameTrainer(GRPOTrainer):
         self.task, self.sampling, self.ledger = task, sampling, ledger
         self.max_game_tokens = max_game_tokens or sys.maxsize
         self.last_round: Round | None = None
+        self._last_signal: dict[str, Tensor] | None = None  # a few rows of the last round that had any
         if args.per_device_train_batch_size * args.steps_per_generation % args.num_generations:
             raise UserError("each process plays whole groups: num_generations must divide its games a step")
         rounds = math.ceil(args.max_steps * args.gradient_accumulation_steps / args.steps_per_generation)
@@ -66,7 +71,7 @@ class GameTrainer(GRPOTrainer):
         sampler: TorchSampler | TrlVllmSampler
         if self.use_vllm:
             self.vllm_generation.sync_weights()
-            context = self.args.vllm_max_model_length or model.config.max_position_embeddings
+            context = self.args.vllm_max_model_length or context_length(vars(model.config))
             sampler = TrlVllmSampler(self.vllm_generation, context, games)
         else:
             sampler = TorchSampler(model, self.sampling, games)
@@ -100,6 +105,11 @@ class GameTrainer(GRPOTrainer):
         batch = rows_as_batch(played.rows, steps * math.ceil(max(1, *row_counts) / steps))
         batch["num_items_in_batch"] = torch.tensor(sum(tally.chosen_tokens for tally in tallies))
         batch = {name: tensor.to(self.accelerator.device) for name, tensor in batch.items()}
+        if any(row_counts):
+            is_first, size = self._last_signal is None, self.args.per_device_train_batch_size
+            self._last_signal = {name: rows[:size].clone() for name, rows in batch.items() if rows.ndim}
+            if is_first and self.use_vllm:
+                check_error(self.drift(), ROUNDED / min(1, self.temperature), "vLLM")
         if self.args.gradient_accumulation_steps % (steps * self.num_iterations):
             batch["old_per_token_logps"] = self.logprobs(self.model, batch)
         if self.beta:
@@ -109,6 +119,39 @@ class GameTrainer(GRPOTrainer):
             with nullcontext() if self.ref_model else use_adapter(model, adapter_name=start):
                 batch["ref_per_token_logps"] = self.logprobs(self.ref_model or self.model, batch)
         return batch
+
+    def drift(self) -> float:
+        """How far the model is from what sampled the last round with any signal, in nats a token."""
+        if not (batch := self._last_signal):
+            return 0.0
+        sampled = batch["sampling_per_token_logps"]
+        known = (batch["completion_mask"] > 0) & ~sampled.isnan()
+        with evaluating(self.model):
+            errors = (self.logprobs(self.model, batch) - sampled)[known].abs()
+        total, count = self.accelerator.reduce(torch.stack([errors.sum(), known.sum()]), "sum")
+        return (total / count.clamp(min=1)).item()
+
+    def _round_file(self, checkpoint: Path) -> Path | None:
+        """Where a checkpoint keeps the games that later steps still train on. TRL would play new ones."""
+        args, step = self.args, int(checkpoint.name.removeprefix("checkpoint-"))
+        inside = step * args.gradient_accumulation_steps % (args.steps_per_generation * self.num_iterations)
+        return checkpoint / f"round-{args.process_index}.pt" if inside and step < args.max_steps else None
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        super()._save_checkpoint(model, trial)
+        if path := self._round_file(Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")):
+            torch.save((self._step, self._buffered_inputs, self._last_signal), path)
+            self.accelerator.wait_for_everyone()  # the card comes next, and marks it complete
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint and (path := self._round_file(Path(checkpoint))):
+            if not path.exists():
+                raise UserError(
+                    f"{checkpoint} was saved in the middle of a round, without its games: "
+                    "remove that folder to resume from the one before it"
+                )
+            self._step, self._buffered_inputs, self._last_signal = torch.load(path, self.args.device)
 
     @torch.no_grad()
     def logprobs(self, model: Any, batch: dict[str, Tensor]) -> Tensor:

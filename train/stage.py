@@ -11,11 +11,13 @@ from zendo_rl.eval.diagnose import behaviour, choice_samples, pooled
 from zendo_rl.eval.gamesets import GameSet, evaluation_games
 from zendo_rl.eval.score import Result, summarise
 from zendo_rl.eval.tables import transcript
-from zendo_rl.models.torch_model import weightless_model
+from zendo_rl.models.torch_model import own_probe, weightless_model
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import play
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
+from zendo_rl.train.agreement import check_trainer, is_sharded, trained_probe
 from zendo_rl.train.arguments import trainer_arguments
+from zendo_rl.train.divergence import DivergenceGuard
 from zendo_rl.train.grpo import GameTrainer, grpo_trainer
 from zendo_rl.train.ledger import Ledger, last_checkpoint
 from zendo_rl.train.recipe import Stage
@@ -31,13 +33,22 @@ def dev_games(stage: Stage) -> GameSet:
 def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
     stage = setup.stage
     arguments = trainer_arguments(stage, setup.folder, weightless_model(setup.start).num_parameters())
+    if setup.start.quantised_by and not (stage.lora or setup.start.adapter):
+        raise UserError(f"{setup.start.name} is quantised, so only an adapter can train: set lora")
+    setup.prompter  # noqa: B018  # a template that is refused must not cost the traces
     if stage.kind == "sft":
         if arguments.should_save:
             collect_traces(setup)
         PartialState().wait_for_everyone()
     model = setup.load_model(arguments.bf16)
+    # Sharded weights can't run before training has begun.
+    probe = own_probe(model.to(arguments.device), setup.start) if not is_sharded(arguments) else None
+    if probe and (stage.dev_steps or (stage.kind == "grpo" and not arguments.use_vllm)):
+        TorchSampler(model, setup.card.sampling, 1).check(probe, setup.start)
     ledger = Ledger(setup.card.model_copy(), model, setup.start.base.digest, stage.flops)
     trainer = (sft_trainer if stage.kind == "sft" else grpo_trainer)(setup, arguments, model, ledger)
+    if probe:
+        check_trainer(trainer, probe, setup.start.name)
     trainer.remove_callback(ProgressCallback)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(ledger)
@@ -48,8 +59,10 @@ def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
 def train_stage(setup: StageSetup) -> None:
     stage, folder = setup.stage, setup.folder
     trainer, ledger = build_trainer(setup)
-    if stage.dev_steps and (trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled):
+    if stage.dev_steps and is_sharded(trainer.args):
         raise UserError("with sharded weights, set dev_steps: 0 and evaluate the saved checkpoints")
+    guard = DivergenceGuard(trainer, stage.name)
+    trainer.add_callback(guard)
     if trainer.is_world_process_zero():
         config = stage.model_dump() if stage.wandb else None
         tracker = Tracker(folder, ledger, config, stage.dev_steps, partial(_play_dev, trainer, setup))
@@ -65,10 +78,16 @@ def train_stage(setup: StageSetup) -> None:
     if finished:
         trainer._load_from_checkpoint(str(resumed))
     else:
-        trainer.train(resume_from_checkpoint=resumed and str(resumed))
+        try:
+            trainer.train(resume_from_checkpoint=resumed and str(resumed))
+        except FloatingPointError as error:
+            guard.fail(str(error))
+    guard.check_result()
+    probe = trained_probe(trainer, setup.start)
     trainer.model.config.use_cache = True  # Trainer turns it off, which would slow every server
     trainer.save_model(str(folder))
     if trainer.args.should_save:
+        probe.store(folder)
         ledger.write(folder)
     PartialState().wait_for_everyone()
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,30 @@ from zendo_rl.rollout.chat import ChatFormat
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 BASE_FILE = "base_weights.txt"  # the digest of the weights that an adapter was trained on
 _SMALL_WEIGHTS = 100_000_000  # bytes
+# Values of init_lora_weights. Any other takes the adapter's first value out of the base's weights.
+_KEEPS_BASE = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}: {error}") from None
+
+
+def rope_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The rotary settings, under their old names or new."""
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    return {"rope_type": rope.get("type", "default")} | rope
+
+
+def context_length(config: dict[str, Any]) -> int:
+    """LongRoPE turns every position anew once a text passes its first length, which no cache can follow."""
+    rope, first = rope_settings(config), "original_max_position_embeddings"
+    switch = (config.get(first) or rope.get(first)) if rope["rope_type"] == "longrope" else None
+    if not (length := switch or config.get("max_position_embeddings") or config.get("n_positions")):
+        raise UserError(f"this {config['model_type']} model's config gives no max_position_embeddings")
+    return length
 
 
 class Checkpoint:
@@ -34,11 +52,11 @@ class Checkpoint:
         self.card = Card()
         if (self.folder / CARD_FILE).exists():
             with located(self.folder / CARD_FILE):
-                self.card = Card.parse(_read_json(self.folder / CARD_FILE))
+                self.card = Card.parse(read_json(self.folder / CARD_FILE))
         self.adapter: dict[str, Any] | None = None
         self.base = self
         if (self.folder / ADAPTER_CONFIG).exists():
-            self.adapter = _read_json(self.folder / ADAPTER_CONFIG)
+            self.adapter = read_json(self.folder / ADAPTER_CONFIG)
             with located(f"the base of the adapter {name}"):
                 base = self.adapter["base_model_name_or_path"]
                 self.base = self._moved_base(Path(base)) or Checkpoint(base, weights)
@@ -80,11 +98,54 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return _read_json(self.base.folder / "config.json")
+        return read_json(self.base.folder / "config.json")
 
     @property
     def text_config(self) -> dict[str, Any]:
         return self.config.get("text_config", self.config)
+
+    @property
+    def rope(self) -> dict[str, Any]:
+        return rope_settings(self.text_config)
+
+    @property
+    def architecture(self) -> str:
+        """For a refusal: the settings that backends most often read differently."""
+        share = self.rope.get("partial_rotary_factor") or 1
+        partial = f", partial_rotary_factor {share}" if share != 1 else ""
+        return f"{self.text_config['model_type']}, rope_type {self.rope['rope_type']}{partial}"
+
+    @property
+    def context_length(self) -> int:
+        return context_length(self.text_config)
+
+    @property
+    def is_mlx_export(self) -> bool:
+        return "quantization" in self.config or bool(self.config.get("mlx_layout"))
+
+    @property
+    def quantised_by(self) -> str | None:
+        quantisation = self.config.get("quantization_config")
+        return quantisation.get("quant_method", "bitsandbytes") if quantisation else None
+
+    @property
+    def base_changed_by(self) -> str | None:
+        """The initialisation, such as PiSSA, of an adapter that was trained beside changed base weights."""
+        start = (self.adapter or {}).get("init_lora_weights", True)
+        return None if start in _KEEPS_BASE else start
+
+    def check_plain_adapter(self, backend: str, unsupported: Iterable[str] = ()) -> None:
+        """For a backend that adds two matrices' product to the base's weights as they are stored."""
+        if not self.adapter:
+            return
+        found = [option for option in unsupported if self.adapter.get(option)]
+        found += [f"init_lora_weights {self.base_changed_by}"] if self.base_changed_by else []
+        found += [f"peft_type {kind}"] if (kind := self.adapter["peft_type"]) != "LORA" else []
+        if found:
+            raise UserError(
+                f"{backend} takes plain LoRA adapters, and {self.name} has {found[0]}: "
+                "merge it with `zendo-rl export` first"
+            )
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -100,7 +161,7 @@ class Checkpoint:
         generation = self.base.folder / "generation_config.json"
         declared = [
             c.get("eos_token_id")
-            for c in (self.text_config, _read_json(generation) if generation.exists() else {})
+            for c in (self.text_config, read_json(generation) if generation.exists() else {})
         ]
         eos_ids = [
             id for ids in declared if ids is not None for id in (ids if isinstance(ids, list) else [ids])

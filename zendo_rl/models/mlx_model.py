@@ -5,33 +5,53 @@ import re
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 from mlx.utils import tree_flatten, tree_unflatten
+from mlx_lm.models.cache import RotatingKVCache, make_prompt_cache
 from mlx_lm.tuner.lora import LoRALinear
 from mlx_lm.utils import load_model
+from numpy.typing import NDArray
 
 from zendo_rl.errors import UserError
 from zendo_rl.models.checkpoint import ADAPTER_WEIGHTS, Checkpoint
+from zendo_rl.models.probe import probe_positions, tolerance_for
 
-_UNSUPPORTED_LORA = ("use_dora", "lora_bias", "rank_pattern", "alpha_pattern", "modules_to_save")
+_UNSUPPORTED_LORA = (
+    "use_dora",
+    "lora_bias",
+    "rank_pattern",
+    "alpha_pattern",
+    "modules_to_save",
+    "alora_invocation_tokens",
+    "layer_replication",
+)
+# Others depend on a text's length or on the layer, so a short probe can't vouch for them.
+_ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 
 
 def mlx_config(checkpoint: Checkpoint) -> dict[str, Any]:
     """The config as mlx-lm reads it. It ignores `rope_parameters`, and is then silently wrong."""
-    config = dict(checkpoint.config)
+    config, rope = dict(checkpoint.config), checkpoint.rope
+    kind = "by layer" if any(isinstance(value, dict) for value in rope.values()) else rope["rope_type"]
+    if kind not in _ROPE_TYPES:
+        raise UserError(f"MLX can't play {checkpoint.name}, which has rope_type {kind}: use another backend")
     if config["model_type"] in ("qwen3_5", "qwen3_5_text"):
         text = checkpoint.text_config
         interval = text["layer_types"].index("full_attention") + 1
         return config | {"model_type": "qwen3_5", "text_config": text | {"full_attention_interval": interval}}
-    if rope := config.get("rope_parameters"):
-        config["rope_theta"] = rope["rope_theta"]
-        config["rope_scaling"] = None if rope.get("rope_type", "default") == "default" else rope
+    if config.get("rope_parameters"):
+        config |= {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+        config["rope_scaling"] = None if kind == "default" else rope
     return config
 
 
 def load_mlx_model(checkpoint: Checkpoint) -> Any:
+    checkpoint.check_plain_adapter("MLX", _UNSUPPORTED_LORA)
+    if checkpoint.quantised_by == "bitsandbytes":
+        raise UserError(f"MLX can't read bitsandbytes weights: copy {checkpoint.name} with `zendo-rl export`")
     try:
         model, _ = load_model(checkpoint.base.folder, model_config=mlx_config(checkpoint))
-    except (ValueError, RuntimeError) as error:
+    except (ValueError, RuntimeError, TypeError, KeyError) as error:
         raise UserError(f"MLX can't load {checkpoint.base.name}: {error}") from None
     if checkpoint.adapter:
         _add_adapter(model, checkpoint, checkpoint.adapter)
@@ -45,9 +65,25 @@ def mlx_precision(model: Any) -> str:
     return str(tree_flatten(model.parameters())[0][1].dtype).removeprefix("mlx.core.")
 
 
+def mlx_context_length(model: Any, checkpoint: Checkpoint) -> int:
+    """Where mlx-lm ignores a sliding window, it is right only as far as the window reaches."""
+    config = checkpoint.text_config
+    window = config.get("use_sliding_window", True) and config.get("sliding_window")
+    if window and not any(isinstance(layer, RotatingKVCache) for layer in make_prompt_cache(model)):
+        return min(window, checkpoint.context_length)
+    return checkpoint.context_length
+
+
+def mlx_tolerance(model: Any) -> float:
+    return tolerance_for(mlx_precision(model) == "float32", mx.default_device() == mx.cpu)
+
+
+def mlx_logits(model: Any, ids: list[int]) -> NDArray[np.float32]:
+    """At a probe's positions."""
+    return np.array(model(mx.array([ids]))[0, mx.array(probe_positions(ids))].astype(mx.float32))
+
+
 def _add_adapter(model: Any, checkpoint: Checkpoint, config: dict[str, Any]) -> None:
-    if config["peft_type"] != "LORA" or any(config.get(option) for option in _UNSUPPORTED_LORA):
-        raise UserError("MLX takes plain LoRA adapters: merge this one with `zendo-rl export` first")
     stored = mx.load(str(checkpoint.folder / ADAPTER_WEIGHTS))
     rank = config["r"]
     scale = config["lora_alpha"] / (math.sqrt(rank) if config.get("use_rslora") else rank)

@@ -61,7 +61,7 @@ class ModelPlayer:
         draft.answer_start, prompt = len(draft.ids), draft.prompt
         constraint = self._grammars.start(prompt.grammar) if self._grammars and prompt.grammar else None
         if prompt.opening and not constraint:  # a grammar forces the opening itself
-            draft.ids += self.chat.encode(prompt.opening)
+            draft.ids += self.chat.answer_ids(prompt.opening)
         limit = self.sampling.max_answer_tokens
         self.sampler.submit(
             Request(seat, draft.ids, prompt.shared, self.chat.stop_ids, limit, self._rngs[seat], constraint)
@@ -87,7 +87,9 @@ class ModelPlayer:
     def _reply(self, draft: _Draft) -> Reply:
         ids, start = draft.ids, len(draft.prompt.ids)
         end = len(ids) - (ids[-1] in self.chat.stop_ids)
-        reasoning, answer = split_reasoning(self.chat.decode(ids[start:end]))
+        # Some templates open the reasoning even with thinking off. What is cut inside it is only a draft.
+        opened = THINK_OPEN if self.chat.opens_reasoning and draft.cut else ""
+        reasoning, answer = split_reasoning(opened + self.chat.decode(ids[start:end]))
         if draft.answer_start is None:  # it ended its turn while still reasoning
             reasoning, answer = reasoning or answer, ""
         tokens = Tokens(ids, draft.positions, draft.logprobs, draft.answer_start or len(ids), draft.supports)

@@ -6,13 +6,19 @@ the same so far, as in a GRPO group, share one row until they part.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from zendo_rl.errors import UserError
+from zendo_rl.models.checkpoint import Checkpoint, context_length
+from zendo_rl.models.probe import Probe
+from zendo_rl.models.torch_model import evaluating, tolerance_of
 from zendo_rl.rollout.collector import Seat
 from zendo_rl.rollout.samplers.base import Request, Sampling
 from zendo_rl.rollout.samplers.slot_cache import ATTENTION, SlotCache
@@ -61,19 +67,34 @@ class TorchSampler:
         self.model = model.get_base_model() if hasattr(model, "peft_config") else model
         self.sampling, self.capacity = sampling, capacity
         config = self.model.config
-        self.context_length: int = config.max_position_embeddings
+        self.context_length = context_length(vars(config))
         layer_types = set(getattr(config, "layer_types", None) or ())
         capped = getattr(config, "attn_logit_softcapping", None)
         if capped or layer_types - {"full_attention", "linear_attention"}:
             raise UserError(f"the torch sampler doesn't support {config.model_type}'s attention: use vLLM")
         if window := getattr(config, "sliding_window", None):
             self.context_length = min(self.context_length, window)
-        self._decoder, self._head = self.model.base_model, self.model.get_output_embeddings()
+        self._head = self.model.get_output_embeddings()
         self._cache = SlotCache(self.model.device, _FIRST_GAME_SLOT)
         self._games: dict[Seat, _Game] = {}
         self._joining: list[_Game] = []
         self._rows: list[_Row] = []  # in the order of their slots, with no gaps
         self._prefixes: dict[tuple[int, ...], int] = {}
+
+    @torch.inference_mode()
+    def check(self, probe: Probe, checkpoint: Checkpoint) -> None:
+        """Read the probe piece by piece through the cache. This uses the sampler up."""
+        who = f"the torch sampler, on {checkpoint.name} ({checkpoint.architecture}),"
+        ends = [position + 1 for position in probe.positions]
+        try:
+            with evaluating(self.model), self._attending():
+                logits = [
+                    self._forward([0], [_BLANK_SLOT], [start], [probe.ids[start:end]])
+                    for start, end in pairwise([0, *ends])
+                ]
+        except (AttributeError, TypeError, ValueError, IndexError, RuntimeError) as error:
+            raise UserError(f"{who} fails: {error}") from None
+        probe.check(torch.cat(logits).cpu().numpy(), tolerance_of(self.model), who)
 
     def submit(self, request: Request) -> None:
         game = self._games.get(request.seat)
@@ -90,11 +111,18 @@ class TorchSampler:
         if game := self._games.pop(seat, None):
             (game.row.games if game.row else self._joining).remove(game)
 
-    @torch.inference_mode()
-    def finished(self) -> list[Request]:
+    @contextmanager
+    def _attending(self) -> Iterator[None]:
         config = self.model.config
         usual, config._attn_implementation = config._attn_implementation, ATTENTION
         try:
+            yield
+        finally:
+            config._attn_implementation = usual
+
+    @torch.inference_mode()
+    def finished(self) -> list[Request]:
+        with self._attending():
             self._close_gaps()
             # A CPU pays for the longest row of each span, so it takes new games in waves of like length.
             seating = self._cache.device.type != "cpu" or len(self._joining) >= _WAVE * len(self._rows)
@@ -108,8 +136,6 @@ class TorchSampler:
             while self._rows and not done:
                 done = self._step()
             return done
-        finally:
-            config._attn_implementation = usual
 
     def _close_gaps(self) -> None:
         """Move the last rows into the slots of finished games, so the batch stays one slice."""
@@ -146,7 +172,7 @@ class TorchSampler:
                 free[0] if free else self._prefixes.pop(next(iter(self._prefixes)))
             )
             self._cache.copy([_BLANK_SLOT], [slot], 0)
-            self._forward([slot], [0], [list(prefix)])
+            self._forward([], [slot], [0], [list(prefix)])
         return self._prefixes.get(prefix, _BLANK_SLOT)
 
     def _read_ahead(self) -> None:
@@ -174,27 +200,38 @@ class TorchSampler:
     def _step(self) -> list[Request]:
         width = min([row.unread for row in self._rows])
         rows = self._parted(list(self._rows), width)
-        hidden_BD = self._advance(rows, width)
-        ready = [(i, game) for i, row in enumerate(rows) for game in row.games if len(game.ids) == row.length]
+        ready = [
+            (i, game)
+            for i, row in enumerate(rows)
+            for game in row.games
+            if len(game.ids) == row.length + width
+        ]
+        logits_BV = self._advance(rows, width, [i for i, _ in ready])
         if not ready:
             return []
         requests = [game.request for _, game in ready]
-        choose_tokens(self._head(hidden_BD[[i for i, _ in ready]]).float(), requests, self.sampling)
+        choose_tokens(logits_BV, requests, self.sampling)
         for _, game in ready:
             game.ids.append(game.request.sampled[-1])
         return [request for request in requests if request.done]
 
-    def _advance(self, rows: list[_Row], width: int) -> Tensor:
+    def _advance(self, rows: list[_Row], width: int, wanted: Sequence[int] = ()) -> Tensor:
         tokens = [row.games[0].ids[row.length : row.length + width] for row in rows]
-        hidden_BD = self._forward([row.slot for row in rows], [row.length for row in rows], tokens)
+        logits_BV = self._forward(
+            list(wanted), [row.slot for row in rows], [row.length for row in rows], tokens
+        )
         for row in rows:
             row.length += width
-        return hidden_BD
+        return logits_BV
 
-    def _forward(self, slots: list[int], lengths: list[int], tokens: list[list[int]]) -> Tensor:
+    def _forward(
+        self, wanted: list[int], slots: list[int], lengths: list[int], tokens: list[list[int]]
+    ) -> Tensor:
+        """The next logits of the `wanted` rows. The whole model runs, since it may scale or cap them."""
         positions, mask = self._cache.begin(slots, lengths, len(tokens[0]))
         ids = torch.tensor(tokens, device=positions.device)
-        output = self._decoder(
-            ids, attention_mask=mask, position_ids=positions, cache=self._cache, use_cache=True
-        )
-        return output.last_hidden_state[:, -1]
+        with self._head.register_forward_pre_hook(lambda _, inputs: inputs[0][wanted, -1:]):
+            output = self.model(
+                ids, attention_mask=mask, position_ids=positions, cache=self._cache, use_cache=True
+            )
+        return output.logits[:, 0].float()

@@ -3,8 +3,11 @@
 from typing import Any
 
 from zendo_rl.errors import UserError, require_extra
+from zendo_rl.models.probe import ROUNDED, Probe
 from zendo_rl.rollout.collector import Seat
 from zendo_rl.rollout.samplers.base import Request, Sampling
+
+_MOST_LOGPROBS = 20  # that vLLM gives by default
 
 
 def check_vllm_sampling(sampling: Sampling) -> None:
@@ -17,7 +20,6 @@ class VllmSampler:
     """Plays in rounds: every waiting game gets one reply."""
 
     def __init__(self, model: str, adapter: str | None, rank: int, sampling: Sampling, capacity: int) -> None:
-        check_vllm_sampling(sampling)
         from vllm import LLM
         from vllm.lora.request import LoRARequest
 
@@ -27,6 +29,22 @@ class VllmSampler:
         self.sampling, self.capacity = sampling, capacity
         self.context_length: int = self._llm.llm_engine.model_config.max_model_len
         self._waiting: list[Request] = []
+
+    def check(self, probe: Probe, who: str) -> None:
+        from vllm import SamplingParams
+
+        outputs = self._llm.generate(
+            [{"prompt_token_ids": probe.ids[: position + 1]} for position in probe.positions],
+            SamplingParams(max_tokens=1, logprobs=_MOST_LOGPROBS, detokenize=False),
+            lora_request=self._adapter,
+            use_tqdm=False,
+        )
+        found = []
+        for tokens, output in zip(probe.tokens, outputs, strict=True):
+            likeliest = {token: entry.logprob for token, entry in output.outputs[0].logprobs[0].items()}
+            # A token that is not listed is at most as likely as the last that is.
+            found.append([likeliest.get(token, min(likeliest.values())) for token in tokens])
+        probe.check_logprobs(found, ROUNDED, who)
 
     def submit(self, request: Request) -> None:
         self._waiting.append(request)
