@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from zendo_rl.errors import UserError, located
-from zendo_rl.files import write_whole
+
 from zendo_rl.game.seeding import digest
 from zendo_rl.models.checkpoint import Checkpoint, read_json
+from zendo_rl.outputs import write_whole
 from zendo_rl.settings import Settings
 
 PROBE_FILE = "probe.json"
@@ -92,7 +93,7 @@ class Probe(Settings):
 
     def store(self, folder: Path) -> None:
         stamped = self.model_copy(update={"model": _fingerprint(Checkpoint(folder))})
-        write_whole(folder / PROBE_FILE, stamped.model_dump_json().encode())
+        write_whole(folder / PROBE_FILE, stamped.model_dump_json())
 
     def check(self, logits_PV: ArrayLike, tolerance: float, who: str) -> None:
         self.check_logprobs(
