@@ -90,7 +90,7 @@ def _tokens_read(path: Path, append_only: bool) -> int:
 
 def sft_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> TraceTrainer:
     counts: Counter[str] = Counter()
-    longest = min(arguments.max_length or sys.maxsize, setup.start.text_config["max_position_embeddings"])
+    longest = min(arguments.max_length or sys.maxsize, setup.start.context_length)
     dataset, rules = token_dataset(_traces(setup, ledger, counts), setup.prompter, longest, counts)
     if arguments.should_save:
         print(f"{setup.stage.name}: {describe(counts)}", file=sys.stderr)

@@ -40,7 +40,7 @@ _SAVED = r"""(?x:
     (zendo|probe)\.json | base_weights\.txt | chat_template\.jinja
     | (generation_|adapter_|tokenizer_)?config\.json | (tokenizer|special_tokens_map|trainer_state)\.json
     | (adapter_)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?
-    | training_args\.bin | (optimizer|scheduler|scaler)\.pt | rng_state(_\d+)?\.pth
+    | training_args\.bin | (optimizer|scheduler|scaler)\.pt | rng_state(_\d+)?\.pth | round-\d+\.pt
 )"""
 # Anything else is the user's, or a record that stays true, such as wandb's.
 _WRITTEN = rf"{_TRACES}|metrics\.jsonl|(init/|checkpoints/checkpoint-\d+/(ref/)?)?{_SAVED}"

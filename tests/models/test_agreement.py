@@ -80,7 +80,9 @@ def test_an_adapter_that_changed_its_base_plays_in_torch_and_on_mlx_only_once_me
 
 
 def test_an_adapter_whose_base_cannot_be_rebuilt_is_refused():
-    edit_json(random_adapter(tiny("base"), "adapter") / "adapter_config.json", init_lora_weights="pissa_niter_4")
+    edit_json(
+        random_adapter(tiny("base"), "adapter") / "adapter_config.json", init_lora_weights="pissa_niter_4"
+    )
     assert "pissa_niter_4" in cli_error(*collecting("adapter", "torch"))
 
 
@@ -203,7 +205,9 @@ def test_vllm_is_held_to_the_probe(scale, monkeypatch):
 
     engine = SimpleNamespace(model_config=SimpleNamespace(max_model_len=100))
     llm = SimpleNamespace(generate=generate, llm_engine=engine)
-    monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=lambda **_: llm, SamplingParams=SimpleNamespace))
+    monkeypatch.setitem(
+        sys.modules, "vllm", SimpleNamespace(LLM=lambda **_: llm, SamplingParams=SimpleNamespace)
+    )
     monkeypatch.setitem(sys.modules, "vllm.lora.request", SimpleNamespace(LoRARequest=None))
     sampler, probe = VllmSampler("model", None, 0, Sampling(), 1), reference_probe(Checkpoint("model"))
     with pytest.raises(UserError, match="vLLM disagrees") if scale != 1 else nullcontext():

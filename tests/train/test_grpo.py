@@ -1,5 +1,7 @@
 import copy
+import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -89,10 +91,13 @@ def test_from_an_adapter_kl_starts_at_zero_and_rollouts_follow_the_updates(train
 
 
 def test_neither_splitting_nor_merging_rows_changes_the_gradient(trained, monkeypatch):
-    trainer = trainer_for(trained / "sft", temperature=0.25, num_generations=8, rewards=NOISE)
+    # Eight games on three random streams: some are twins, and the rest differ.
+    streams = SimpleNamespace(Random=lambda seat: random.Random(seat % 3))
+    monkeypatch.setattr("zendo_rl.players.model.random", streams)
+    trainer = trainer_for(trained / "sft", temperature=1.0, num_generations=8, rewards=NOISE)
     batch = sampled_batch(trainer)
     expected, merged_rows = gradient(trainer, batch), trainer.last_round.rows
-    assert expected.abs().max() > 0
+    assert expected.abs().max() > 1e-3
     monkeypatch.setattr("zendo_rl.train.groups._merged", lambda rows: rows)
     assert torch.allclose(gradient(trainer, sampled_batch(trainer)), expected, atol=1e-6)
     assert len(trainer.last_round.rows) > len(merged_rows)
@@ -132,8 +137,6 @@ class FakeGeneration:
         self.model, self.syncs = copy.deepcopy(self.trained), self.syncs + 1
 
     def generate(self, prompts, images, num_generations):
-        import random
-
         from zendo_rl.rollout.samplers.base import Request, Sampling
 
         sampler, rng = (

@@ -51,7 +51,8 @@ def test_grpo_stopped_within_its_iterations_resumes_to_the_unbroken_runs_weights
     assert not Path("stopped/grpo/zendo.json").exists()
     cli(*command, "stopped")
     start, unbroken, resumed = (
-        load_file(f"{folder}/model.safetensors") for folder in ("unbroken/sft", "unbroken/grpo", "stopped/grpo")
+        load_file(f"{folder}/model.safetensors")
+        for folder in ("unbroken/sft", "unbroken/grpo", "stopped/grpo")
     )
     assert not torch.equal(start["lm_head.weight"], unbroken["lm_head.weight"])
     assert all(torch.equal(resumed[name], weight) for name, weight in unbroken.items())

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from zendo_rl.errors import UserError, located
-
 from zendo_rl.game.seeding import digest
 from zendo_rl.models.checkpoint import Checkpoint, read_json
 from zendo_rl.outputs import write_whole
