@@ -71,6 +71,7 @@ def test_a_template_that_prints_the_date_gives_the_same_prompt_tomorrow(monkeypa
     [
         ("{{ messages[-1].content }}<|end|>", "each message once"),
         ("{% for m in messages %}{{ loop.index }}{{ m.content }}<|end|>{% endfor %}", "its own rendering"),
+        ("{{ strftime_now('%' + 'd') }}", "reads the clock"),
         ("{{ raise_exception('tools only') }}", "tools only"),
     ],
 )

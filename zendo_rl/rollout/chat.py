@@ -4,6 +4,7 @@ Chat templates rewrite earlier turns, and decoding then encoding changes ids. So
 read once, for the text that it puts around messages, and nothing is rendered twice.
 """
 
+import re
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -15,6 +16,7 @@ from zendo_rl.errors import UserError
 _USER, _ASSISTANT = "\ue000user\ue000", "\ue000assistant\ue000"
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 _TODAY = datetime(2024, 7, 26)  # for templates that print the date; Llama 3's default
+_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _MID_TEXT = "\ue000"  # a character that merges with no other
 
 
@@ -23,6 +25,11 @@ class ChatFormat:
         if not tokenizer.chat_template:
             raise UserError(f"{tokenizer.name_or_path} has no chat template: use an instruction-tuned model")
         self.tokenizer, self.thinking = tokenizer, thinking
+        self._template = _CLOCK.sub(
+            lambda call: call[1] + _TODAY.strftime(call[2]) + call[1], tokenizer.get_chat_template()
+        )
+        if re.search(r"strftime_now\s*\(", self._template):
+            raise self._refusal("it reads the clock with a format that is not plain text")
         self._backend = tokenizer.backend_tokenizer
         self._added = self._backend.get_added_tokens_decoder()
         # SentencePiece starts each text with a space, which a piece of a conversation must not gain.
@@ -93,7 +100,7 @@ class ChatFormat:
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=self.thinking,
-                strftime_now=_TODAY.strftime,
+                chat_template=self._template,
             )
         except TemplateError as error:
             raise self._refusal(str(error)) from None
