@@ -16,7 +16,7 @@ from zendo_rl.errors import UserError
 _USER, _ASSISTANT = "\ue000user\ue000", "\ue000assistant\ue000"
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 _TODAY = datetime(2024, 7, 26)  # for templates that print the date; Llama 3's default
-_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_CLOCK = re.compile(r"""strftime_now\(\s*(["'])([^"']*)\1\s*\)""")
 _MID_TEXT = "\ue000"  # a character that merges with no other
 
 
