@@ -11,7 +11,7 @@ from tqdm import tqdm
 from transformers import TrainerCallback
 
 from zendo_rl.models.card import METRICS_FILE
-from zendo_rl.outputs import write_whole
+from zendo_rl.outputs import append_line, write_whole
 from zendo_rl.privacy import public
 from zendo_rl.train.ledger import Ledger
 
@@ -71,8 +71,7 @@ class Tracker(TrainerCallback):
         card = self.ledger.card
         line = {"step": step, "games": card.games, "flops": card.flops}
         line |= {name: value for name, value in metrics.items() if value is not None and value == value}
-        with (self.folder / METRICS_FILE).open("a") as file:
-            print(json.dumps(line), file=file)
+        append_line(self.folder / METRICS_FILE, json.dumps(line))
         if self._wandb:
             import wandb
 

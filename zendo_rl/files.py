@@ -28,13 +28,6 @@ def read_json_lines(path: Path) -> list[Any]:
     return [json.loads(line) for line in read_text(path).splitlines()]
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """A kill leaves either all of it or none."""
-    draft = path.with_name(f"{path.name}.part")
-    draft.write_bytes(content)
-    draft.replace(path)
-
-
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """YAML would silently keep the last of two equal keys."""
