@@ -1,5 +1,6 @@
 """Priors from files: a list of rules, or a YAML selection from the public families."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import accumulate
@@ -14,6 +15,7 @@ from zendo_rl.files import CONFIGS, find_file, read_text, read_yaml
 from zendo_rl.game.episode import RuleClass
 from zendo_rl.game.overlap import ClassSet, class_key
 from zendo_rl.game.prior import TIER_WORLDS, Prior, benchmark
+from zendo_rl.game.rule_grammar import Grammar
 from zendo_rl.game.rules import parse_rule, rule_words
 from zendo_rl.game.space import check_enumerable
 from zendo_rl.game.world import BASE_WORLD, World
@@ -30,6 +32,7 @@ class PriorFile(Settings):
     families: list[str] | dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=list)
     mentions: list[list[str]] = Field(default_factory=list)  # public classes that name all these values
     rules: list[str] | dict[str, list[str]] = Field(default_factory=list)  # by family, if grouped
+    grammar: Grammar | None = None
 
 
 def load_world(path: Path) -> World:
@@ -50,6 +53,7 @@ def load_prior(name: str, world: World | None = None, with_sealed: bool = False)
     path = find_file(name, CONFIGS / "priors", "prior")
     weights: dict[RuleClass, float] = {}
     listed: list[_Listed]
+    grammar = None
     if path.suffix.lower() in (".yaml", ".yml"):
         content = read_yaml(path)
         with located(path):
@@ -58,23 +62,27 @@ def load_prior(name: str, world: World | None = None, with_sealed: bool = False)
             weights = {cls: w for cls, w in _selected(spec).items() if with_sealed or cls.split != "sealed"}
         groups = spec.rules if isinstance(spec.rules, dict) else {path.stem: spec.rules}
         listed = [(rule, family, None) for family, rules in groups.items() for rule in rules]
+        grammar = spec.grammar
     else:
         lines = [line.partition("#")[0].strip() for line in read_text(path).splitlines()]
         listed = [(line, path.stem, number) for number, line in enumerate(lines, 1) if line]
     world = world or BASE_WORLD
-    if weights and listed:
-        raise UserError(f"{path}: give either rules, or families and mentions")
+    if sum(map(bool, (weights, listed, grammar))) > 1:
+        raise UserError(f"{path}: give either rules, or a grammar, or families and mentions")
     keeps_sealed = with_sealed or path.parent != CONFIGS / "priors"
-    weights |= {
-        cls: 1.0 for cls in _listed_classes(listed, world, path) if keeps_sealed or cls.split != "sealed"
-    }
+    own = (
+        _derived(grammar, world, path)
+        if grammar
+        else dict.fromkeys(_listed_classes(listed, world, path), 1.0)
+    )
+    weights |= {cls: weight for cls, weight in own.items() if keeps_sealed or cls.split != "sealed"}
     if not weights:
         raise UserError(f"{path} holds no rule")
     return Prior(path.stem, weights, list(weights.values()))
 
 
 def _world_of(spec: PriorFile, path: Path) -> World | None:
-    if spec.world is not None and not spec.rules:
+    if spec.world is not None and not (spec.rules or spec.grammar):
         raise UserError("`world` goes with `rules`: families and mentions select from the benchmark's worlds")
     if isinstance(spec.world, str):
         return TIER_WORLDS.get(spec.world.upper()) or load_world(path.parent / spec.world)
@@ -101,6 +109,15 @@ def _selected(spec: PriorFile) -> dict[RuleClass, float]:
         for cls in benchmark().classes
         if cls.family in families or any(values <= set(rule_words(cls.rule)) for values in mentions if values)
     }
+
+
+def _derived(grammar: Grammar, world: World, path: Path) -> dict[RuleClass, float]:
+    """A grammar can't help deriving constants, so they are dropped. A family's classes share its weight."""
+    with located(path):
+        listed: list[_Listed] = [(rule, family, None) for rule, family in grammar.rules(world)]
+    classes = _listed_classes(listed, world, path, drops_constants=True)
+    sizes = Counter(cls.family for cls in classes)
+    return {cls: grammar.families[cls.family].weight / sizes[cls.family] for cls in classes}
 
 
 @cache
@@ -130,13 +147,15 @@ def _check_size(listed: list[_Listed], world: World, path: Path) -> None:
         )
 
 
-def _listed_classes(listed: list[_Listed], world: World, path: Path) -> list[RuleClass]:
+def _listed_classes(
+    listed: list[_Listed], world: World, path: Path, drops_constants: bool = False
+) -> list[RuleClass]:
     """One class for rules that are equivalent. A benchmark class keeps the benchmark's split."""
     _check_size(listed, world, path)
 
-    def identified(text: str) -> tuple[int, str]:
+    def identified(text: str) -> tuple[int | None, str]:
         rule = _tidy(text, world)
-        if (key := class_key(rule, world, world)) is None:
+        if (key := class_key(rule, world, world)) is None and not drops_constants:
             raise UserError("the rule is constant: it gives every scene the same label")
         return key, rule
 
@@ -148,7 +167,7 @@ def _listed_classes(listed: list[_Listed], world: World, path: Path) -> list[Rul
     tier = f"prior-{path.stem}" if path.stem in TIER_WORLDS else path.stem
     distinct: dict[int, RuleClass] = {}
     for (key, rule), (_, family, _) in zip(_each(identified, listed, path), listed):
-        if key not in distinct:
+        if key is not None and key not in distinct:
             distinct[key] = RuleClass(rule, world, tier, family, split(rule))
     return list(distinct.values())
 
