@@ -13,6 +13,7 @@ from zendo_rl.errors import UserError
 from zendo_rl.models.torch_model import evaluating
 from zendo_rl.train.grpo import GameTrainer
 from zendo_rl.train.logprobs import token_logprobs
+from zendo_rl.train.sft import TraceTrainer
 
 # In nats a token.
 _MAX_RISE = 1.0  # of SFT's loss
@@ -41,7 +42,7 @@ class DivergenceGuard(TrainerCallback):
         )
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if not state.global_step and not isinstance(self.trainer, GameTrainer):
+        if not state.global_step and isinstance(self.trainer, TraceTrainer):
             # The history is saved with each checkpoint, so a resumed stage is held to the same start.
             state.log_history.append({"step": 0, "start_loss": self._loss_on_fixed_rows()})
 
@@ -57,10 +58,13 @@ class DivergenceGuard(TrainerCallback):
         self._check_weights()
         if isinstance(self.trainer, GameTrainer):
             return
-        history, last = self.trainer.state.log_history, self._loss_on_fixed_rows()
+        history = self.trainer.state.log_history
         guessing = math.log(self.trainer.model.config.vocab_size)
         first = next((line["start_loss"] for line in history if "start_loss" in line), guessing)
-        if not last <= first + _MAX_RISE:
+        if (
+            isinstance(self.trainer, TraceTrainer)
+            and not (last := self._loss_on_fixed_rows()) <= first + _MAX_RISE
+        ):
             self.fail(f"its loss rose from {first:.3g} to {last:.3g}")
         # It may also have learned and then lost it. Stretches of steps even out the batches.
         losses = [line["loss"] for line in history if "loss" in line]

@@ -14,8 +14,8 @@ _NEWTON_SCHULZ_STEPS = 5
 class Muon(torch.optim.Optimizer):
     """Updates are scaled to AdamW's size, so one learning rate serves both halves.
 
-    Unlike torch's Muon, it orthogonalises equal shapes in one batch, and in float32,
-    since bf16 is slow on many CPUs.
+    Unlike torch's Muon, it orthogonalises equal shapes in one batch, and in bf16 only on
+    a CPU that has instructions for it.
     """
 
     def __init__(self, model: Any, lr: float, weight_decay: float = 0.0) -> None:
@@ -51,7 +51,7 @@ class Muon(torch.optim.Optimizer):
             wide = (weight, update) if weight.shape[0] <= weight.shape[1] else (weight.T, update.T)
             by_shape[wide[0].shape].append(wide)
         for shape, pairs in by_shape.items():
-            updates = _orthogonalised(torch.stack([update for _, update in pairs]).float())
+            updates = _orthogonalised(torch.stack([update for _, update in pairs]))
             for (weight, _), update in zip(pairs, updates):
                 weight.add_(update, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5)
 
@@ -69,6 +69,7 @@ class Muon(torch.optim.Optimizer):
 def _orthogonalised(wide_BRC: Tensor) -> Tensor:
     a, b, c = _NEWTON_SCHULZ
     x = wide_BRC / wide_BRC.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    x = x.to(torch.bfloat16 if x.is_cpu and torch.cpu._is_avx512_bf16_supported() else torch.float32)
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from zendo_rl.data.advised import Signals
 from zendo_rl.data.traces import TraceFilter
 from zendo_rl.errors import UserError, located, note
 from zendo_rl.files import CONFIGS, find_file, read_yaml
@@ -26,7 +27,14 @@ from zendo_rl.train.unused import unused_keys
 DEFAULT_RECIPE = "quickstart"
 TINY = "tiny"
 STUDENT = "student"  # as a player of traces: the model that the stage starts from
-_ONLY_FOR = {"data": "sft", "traces": "sft", "rewards": "grpo", "env": "grpo", "max_game_tokens": "grpo"}
+_ONLY_FOR = {
+    "data": "sft",
+    "traces": "sft",
+    "distil": "sft",
+    "rewards": "grpo",
+    "env": "grpo",
+    "max_game_tokens": "grpo",
+}
 
 
 class Lora(Settings):
@@ -57,6 +65,24 @@ class Source(TraceFilter, PlayerSpec):
         return self
 
 
+class Distil(Signals):
+    """SFT on games played as the stage runs, towards the exact belief."""
+
+    games: dict[str, Annotated[int, Field(ge=1)]] = Field(default={STUDENT: 1000}, min_length=1)  # a round
+    temperature: float = Field(default=1.0, gt=0)  # of the student's play
+    shuffled: float = Field(default=0.7, ge=0, le=1)  # the share of games taught again in another order
+    row_tokens: int = Field(default=176, ge=16)
+    compile: bool = False  # every batch has one shape, so each layer compiles once; needs a C++ compiler
+
+    @model_validator(mode="after")
+    def _refuse_unknown_players(self) -> Self:
+        if unknown := self.games.keys() - {STUDENT, *STRATEGIES}:
+            raise ValueError(
+                f"unknown player {min(unknown)!r}: choose from {STUDENT}, {', '.join(STRATEGIES)}"
+            )
+        return self
+
+
 class Stage(Settings):
     name: str = Field(pattern=r"^\w[\w-]*$")
     kind: Literal["sft", "grpo"]
@@ -68,13 +94,16 @@ class Stage(Settings):
     seed: int = Field(default=0, ge=0, lt=2**31)
     flops: float | None = Field(default=None, gt=0)  # stop after this much compute, rollouts included
     tiers: dict[str, Annotated[float, Field(gt=0)]] | list[str] = Field(default_factory=lambda: list(TIERS))
+    prior: str | dict[str, Annotated[float, Field(gt=0)]] | None = None  # or several, with their shares
+    held_out: float = Field(default=0.1, ge=0, lt=1)  # the share of the prior's classes that isn't trained on
     exclude: list[str] | None = None  # added to what the start and the trace files exclude
     # These three default to those of the model that the stage starts from.
-    dialect: Literal["compact", "json"] | None = None
+    dialect: Literal["compact", "json", "terse"] | None = None
     instructions: bool | None = None
     sampling: dict[str, Any] = Field(default_factory=dict)
     # SFT
     data: list[Source] = Field(default_factory=lambda: [Source()], min_length=1)
+    distil: Distil | None = None  # in place of data
     # GRPO
     rewards: dict[str, float | dict[str, Any]] = Field(default={"win": 1.0}, min_length=1)
     max_game_tokens: int | None = Field(default=None, ge=1)  # a longer training game is stopped, as a loss

@@ -11,7 +11,7 @@ from transformers import set_seed
 
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.exclusions import inherited_exclusions, recorded_exclusions
-from zendo_rl.data.prior_files import load_excluded
+from zendo_rl.data.prior_files import load_excluded, load_prior
 from zendo_rl.errors import UserError
 from zendo_rl.models.card import Card, by_world
 from zendo_rl.models.checkpoint import Checkpoint
@@ -36,13 +36,16 @@ class StageSetup:
 
     @property
     def _sources(self) -> list[Source]:
-        return self.stage.data if self.stage.kind == "sft" else []
+        return self.stage.data if self.stage.kind == "sft" and not self.stage.distil else []
 
     @cached_property
     def curriculum(self) -> Curriculum:
         excluded = [*inherited_exclusions(self.start), *load_excluded(self.stage.exclude or ())]
         excluded += [prior for run in self._trace_files for prior in recorded_exclusions(run)]
-        return Curriculum(self.stage.tier_weights, excluded)
+        prior = self.stage.prior
+        shares = {prior: 1.0} if isinstance(prior, str) else prior or {}
+        mix = [(load_prior(name, with_sealed=True), share) for name, share in shares.items()]
+        return Curriculum(self.stage.tier_weights, excluded, mix, self.stage.held_out)
 
     def _unknown_history(self) -> list[str]:
         """What the weights may have learned that no list of classes can tell."""

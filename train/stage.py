@@ -12,14 +12,16 @@ from zendo_rl.eval.gamesets import GameSet, evaluation_games
 from zendo_rl.eval.score import Result, summarise
 from zendo_rl.eval.tables import transcript
 from zendo_rl.models.torch_model import own_probe, weightless_model
-from zendo_rl.players.model import ModelPlayer
+from zendo_rl.players.guessing import model_player
 from zendo_rl.rollout.collector import play
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.train.agreement import check_trainer, is_sharded, trained_probe
 from zendo_rl.train.arguments import trainer_arguments
+from zendo_rl.train.distil import distil_trainer
 from zendo_rl.train.divergence import DivergenceGuard
 from zendo_rl.train.grpo import GameTrainer, grpo_trainer
 from zendo_rl.train.ledger import Ledger, last_checkpoint
+from zendo_rl.train.piece_embeddings import PieceEmbeddings
 from zendo_rl.train.recipe import Stage
 from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.sft import collect_traces, sft_trainer
@@ -36,7 +38,7 @@ def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
     if setup.start.quantised_by and not (stage.lora or setup.start.adapter):
         raise UserError(f"{setup.start.name} is quantised, so only an adapter can train: set lora")
     setup.prompter  # noqa: B018  # a template that is refused must not cost the traces
-    if stage.kind == "sft":
+    if stage.kind == "sft" and not stage.distil:
         if arguments.should_save:
             collect_traces(setup)
         PartialState().wait_for_everyone()
@@ -46,12 +48,15 @@ def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
     if probe and (stage.dev_steps or (stage.kind == "grpo" and not arguments.use_vllm)):
         TorchSampler(model, setup.card.sampling, 1).check(probe, setup.start)
     ledger = Ledger(setup.card.model_copy(), model, setup.start.base.digest, stage.flops)
-    trainer = (sft_trainer if stage.kind == "sft" else grpo_trainer)(setup, arguments, model, ledger)
+    new_trainer = distil_trainer if stage.distil else sft_trainer if stage.kind == "sft" else grpo_trainer
+    trainer = new_trainer(setup, arguments, model, ledger)
     if probe:
         check_trainer(trainer, probe, setup.start.name)
     trainer.remove_callback(ProgressCallback)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(ledger)
+    if PieceEmbeddings.applies(model, setup.start.tokenizer):
+        trainer.add_callback(PieceEmbeddings(model, setup.start.tokenizer))
     trainer.create_model_card = lambda **_: None  # TRL's would describe a plain chat model, at every save
     return trainer, ledger
 
@@ -96,8 +101,8 @@ def _play_dev(trainer: Any, setup: StageSetup) -> tuple[dict[str, float], str]:
     model = trainer.accelerator.unwrap_model(trainer.model)
     games, sampling = dev_games(setup.stage), setup.card.sampling
     model.eval()
-    player = ModelPlayer(
-        TorchSampler(model, sampling, setup.start.default_capacity), setup.prompter, sampling
+    player = model_player(
+        partial(TorchSampler, model, sampling, setup.start.default_capacity), setup.prompter, sampling
     )
     with trainer.accelerator.autocast():
         episodes = list(play(games.games(), player))

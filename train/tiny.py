@@ -10,9 +10,11 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTr
 from transformers.utils import logging
 
 from zendo_rl.errors import UserError
+from zendo_rl.game.prefix_rules import WORDS
 from zendo_rl.game.rules import KEYWORDS
 from zendo_rl.game.world import ATTRIBUTES, BASE_WORLD
 from zendo_rl.rollout.chat import THINK_CLOSE, THINK_OPEN
+from zendo_rl.rollout.dialects.terse import CHECK, LAST_CALL, write_pieces
 
 TINY_SHAPE: dict[str, Any] = {
     "model_type": "llama",
@@ -45,14 +47,19 @@ _JSON_WORDS = """action experiment scene rule evidence label true false sources 
     {" ":" "," "},{" "}]," "}]} "} ":[{" ": ," ":{" ":[" "]," },{" }," "}]},{" "}]}]," """
 
 
-def tiny_tokenizer() -> Any:
-    """Byte-level BPE, so it can write anything, with one token for each word of the game."""
+def tiny_tokenizer(piece_tokens: bool = False) -> Any:
+    """Byte-level BPE, so it can write anything, with one token for each word of the game.
+
+    `piece_tokens` adds one for each piece and word of the terse dialect.
+    """
     values = list(BASE_WORLD.vocabulary)
     operators = [word for word in KEYWORDS if word not in ("true", "false")]
     numbered = [word for n in range(5) for word in (f"{n}", f"x{n}", f"x{n})")]
     spaced = [*_INNER_WORDS.split(), *values, *numbered, *(f"({operator}" for operator in operators)]
     unspaced = [*_OPENING_WORDS.split(), "yes\n", "no\n", *_JSON_WORDS.split(), *ATTRIBUTES, *values]
     words = [*unspaced, *(f" {word}" for word in spaced)]
+    if piece_tokens:
+        words += [CHECK, LAST_CALL, *(f" {word}" for word in WORDS)]
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     entries = [*sorted(as_bytes.alphabet()), *(as_bytes.pre_tokenize_str(word)[0][0] for word in words)]
     vocabulary = {entry: id for id, entry in enumerate(dict.fromkeys(entries))}
@@ -62,14 +69,18 @@ def tiny_tokenizer() -> Any:
     )
     backend.decoder = decoders.ByteLevel()
     backend.add_tokens([THINK_OPEN, THINK_CLOSE])
+    if piece_tokens:
+        backend.add_tokens([write_pieces((piece,), BASE_WORLD) for piece in range(BASE_WORLD.piece_count)])
     return PreTrainedTokenizerFast(
         tokenizer_object=backend, eos_token=END, pad_token=PAD, chat_template=CHAT_TEMPLATE
     )
 
 
-def tiny_parts(chat_template: str | None = None, **changes: Any) -> tuple[Any, Any]:
+def tiny_parts(
+    chat_template: str | None = None, piece_tokens: bool = False, **changes: Any
+) -> tuple[Any, Any]:
     """The tokenizer and the model's config. `chat_template` names a Qwen template that TRL ships."""
-    tokenizer, shape = tiny_tokenizer(), copy.deepcopy(TINY_SHAPE | changes)
+    tokenizer, shape = tiny_tokenizer(piece_tokens), copy.deepcopy(TINY_SHAPE | changes)
     if chat_template:
         tokenizer.chat_template = (files("trl") / "chat_templates" / f"{chat_template}.jinja").read_text(
             "utf-8"

@@ -24,6 +24,8 @@ def unused_keys(settings: dict[str, Any]) -> Iterator[Unused]:
     rules: list[tuple[object, tuple[str, ...], str, str]] = [
         (get("start"), ("model", "tiny"), "start", "beside start"),
         (not get("start") and get("model") != "tiny", ("tiny",), "model", "on another model"),
+        (not get("prior"), ("held_out",), "prior", "without prior"),
+        (get("distil"), ("data", "flops", "max_length"), "distil", "beside distil"),
         (get("env"), ("rewards", "exclude"), "env", "beside env"),
         (get("env") and not get("dev_steps"), ("tiers",), "env", "beside env"),
         (

@@ -48,7 +48,11 @@ def _player_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument_group("player").add_argument
     option("--backend", choices=["torch", "mlx", "vllm"], help="default: mlx on Apple silicon, else torch")
     option("--model", help="the model's name at an endpoint; its key is read from ZENDO_API_KEY")
-    option("--dialect", choices=["compact", "json"], help="default: a checkpoint's own; json for an endpoint")
+    option(
+        "--dialect",
+        choices=["compact", "json", "terse"],
+        help="default: a checkpoint's own; json for an endpoint",
+    )
     option(
         "--check",
         action="append",
@@ -68,6 +72,8 @@ def _player_options(parser: argparse.ArgumentParser) -> None:
     option("--max-answer-tokens", type=positive)
     option("--thinking", action=argparse.BooleanOptionalAction)
     option("--thinking-budget", type=positive)
+    option("--guesses", type=int, help="rules to draw and check itself before it submits; 0 for none")
+    option("--guess-temperature", type=float, help="of the last and largest round of guesses")
     option("--grammar", action=argparse.BooleanOptionalAction, help="allow only legal answers")
 
 
@@ -167,7 +173,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = command("dataset", "runs", "turn run files of training games into a `datasets` dataset")
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--dialect", choices=["compact", "json"], default="compact")
+    parser.add_argument("--dialect", choices=["compact", "json", "terse"], default="compact")
     parser.add_argument("--won", action="store_true", help="only wins")
     parser.add_argument("--settled", action="store_true", help="only games submitted with one class alive")
     parser.add_argument("--tiers", type=tiers, action=_AddTiers)

@@ -85,6 +85,14 @@ class Tokens(NamedTuple):
     supports: dict[int, list[int]]  # by position, the tokens that a grammar allowed there
 
 
+class Guess(NamedTuple):
+    """A rule that a model considered."""
+
+    rule: str
+    draws: int
+    refuted: int  # by how many examples, in the model's own verdict; it stops counting at two
+
+
 @dataclass(slots=True)
 class Reply:
     action: Action
@@ -94,6 +102,7 @@ class Reply:
     usage: tuple[int, int] | None = None  # prompt and completion tokens
     tokens: Tokens | None = None
     # Set by wrappers around the player:
+    guesses: tuple[Guess, ...] = ()  # the best first
     forced: Choice | None = None  # as in the observation it answered
     notice: str = ""  # likewise
     rejected: tuple[Reply, ...] = ()  # candidates that a gate threw away

@@ -42,7 +42,7 @@ class Card(Settings):
     """The defaults describe a model that was never trained here."""
 
     format: Literal[2] = 2
-    dialect: Literal["compact", "json"] = "compact"
+    dialect: Literal["compact", "json", "terse"] = "compact"
     instructions: bool = True
     sampling: Sampling = Sampling()  # for evaluation
     trained: list[RuleList] = Field(default_factory=list)  # hidden rules and SFT targets, of all stages

@@ -13,7 +13,7 @@ from zendo_rl.game.seeding import digest
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.hardware import default_backend, device_name
 from zendo_rl.players.checks import Check, Checked
-from zendo_rl.players.model import ModelPlayer
+from zendo_rl.players.guessing import model_player
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.plugins import load_object, source_of
@@ -44,7 +44,7 @@ class PlayerSpec(Settings):
     player: str  # a scripted player, module:strategy, a checkpoint, a hub id or a URL
     model: str | None = None  # the model's name at that URL
     backend: Literal["torch", "mlx", "vllm"] | None = None
-    dialect: Literal["compact", "json"] | None = None  # by default a checkpoint's own
+    dialect: Literal["compact", "json", "terse"] | None = None  # by default a checkpoint's own
     sampling: dict[str, Any] = Field(default_factory=dict)  # over the checkpoint's own
     checks: list[str] = Field(default_factory=list)
     explain: bool = False  # a scripted player gives its reasons
@@ -130,6 +130,12 @@ class Contestant:
             raise UserError(f"{min(cuts)} has no effect on greedy play: set a temperature above 0")
         if "thinking_budget" in changed and not self.sampling.thinking:
             raise UserError("thinking_budget has no effect without thinking")
+        if self.sampling.guesses and (
+            self.dialect.name != "terse" or self.sampling.thinking or not self.checkpoint
+        ):
+            raise UserError("guesses need a local model that plays the terse dialect, without thinking")
+        if "guess_temperature" in changed and not self.sampling.guesses:
+            raise UserError("guess_temperature has no effect without guesses")
         if "gate" in dict(self.checks) and self.backend != "scripted" and not self.sampling.temperature:
             raise UserError("the gate resamples, so it needs a temperature above 0")
 
@@ -170,7 +176,7 @@ class Contestant:
         if self.checkpoint:
             chat = self.checkpoint.chat(self.sampling.thinking)
             prompter = ZendoPrompter(chat, self.dialect, self.checkpoint.card.instructions)
-            return ModelPlayer(self._loaded.sampler(), prompter, self.sampling)
+            return model_player(self._loaded.sampler, prompter, self.sampling)
         if self.backend == "http":
             from zendo_rl.players.http import HttpPlayer
 

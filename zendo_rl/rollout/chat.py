@@ -132,6 +132,11 @@ class ChatFormat:
         before, after = self._first_frame(system)
         return self._encode(before + user + after)
 
+    def first_prompt_around(self, system: str, opening: str) -> tuple[list[int], list[int]]:
+        """The ids up to the end of a first message's `opening`, and those that follow the message."""
+        before, after = self._first_frame(system)
+        return self._encode(before + opening), self.encode(after)
+
     def after_reasoning(self, closed: bool) -> list[int]:
         """What leads from sampled reasoning to the answer. Unless the model closed it, it was cut off."""
         closing = self._rest_of_close if closed else [*self.encode("\n"), *self.encode(THINK_CLOSE)]

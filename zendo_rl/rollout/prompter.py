@@ -6,6 +6,7 @@ from zendo_rl.game.episode import Action, Observation, Reply, Say, Tokens, Turn
 from zendo_rl.game.world import World
 from zendo_rl.rollout.chat import ChatFormat
 from zendo_rl.rollout.dialects.base import Dialect, Message, answer_text
+from zendo_rl.rollout.dialects.terse import check_opening
 from zendo_rl.rollout.grammar import answer_grammar
 
 # Stands in for the rules where training has taught them, to spare several hundred tokens a game.
@@ -56,6 +57,10 @@ class ZendoPrompter:
 
     def answer(self, turn: Turn, world: World) -> list[int]:
         return self.chat.reply(answer_text(self.dialect, turn, world), turn.reply.reasoning)
+
+    def check_frame(self, rule: str, world: World) -> tuple[list[int], list[int]]:
+        """What goes before and after a scene's pieces, to ask how the rule labels it."""
+        return self.chat.first_prompt_around(self._system(world), check_opening(rule, world))
 
     def _before(self, observation: Observation) -> list[int]:
         if self.starts_afresh(observation):

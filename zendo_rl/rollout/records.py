@@ -11,6 +11,7 @@ from zendo_rl.game.episode import (
     Example,
     Experiment,
     Game,
+    Guess,
     Malformed,
     Refusal,
     Reply,
@@ -78,6 +79,8 @@ def _turn_to_json(turn: Turn, world: World) -> Record:
     for name in _OPTIONAL_REPLY_FIELDS:
         if value := getattr(reply, name):
             record[name] = value
+    if reply.guesses:
+        record["guesses"] = [guess._asdict() for guess in reply.guesses]
     if reply.rejected:
         record["rejected"] = [
             {"reply": other.text, "rule": getattr(other.action, "rule", ""), "usage": other.usage}
@@ -126,6 +129,8 @@ def _turn(record: Record, world: World) -> Turn:
     reply = Reply(action, str(record.get("reply", "")))
     for name in record.keys() & _OPTIONAL_REPLY_FIELDS:
         setattr(reply, name, record[name])
+    if "guesses" in record:
+        reply.guesses = tuple(Guess(**guess) for guess in record["guesses"])
     if "rejected" in record:
         reply.rejected = tuple(
             Reply(Submit(r["rule"]), r["reply"], usage=r["usage"]) for r in record["rejected"]

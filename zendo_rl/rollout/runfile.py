@@ -42,7 +42,7 @@ class _Header(Settings, extra="ignore"):
 
     games: _Games = _Games(count=0, digest="")
     prior: _Prior = _Prior(name="", classes=[])
-    dialect: Literal["compact", "json"] = "compact"
+    dialect: Literal["compact", "json", "terse"] = "compact"
     sampling: dict[str, float | None] = Field(default_factory=dict)
     checks: list[str] = Field(default_factory=list)
 

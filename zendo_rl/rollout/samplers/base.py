@@ -22,6 +22,9 @@ class Sampling(Settings):
     thinking: bool = False
     thinking_budget: int = Field(default=1024, ge=1)  # then the model must answer
     grammar: bool = False
+    # Rules to draw, at most, and check by the model's own verdict before it submits. Recorded only if set.
+    guesses: int = Field(default=0, ge=0, le=4096, exclude_if=lambda guesses: not guesses)
+    guess_temperature: float = Field(default=1.0, gt=0, exclude_if=lambda hottest: hottest == 1)
 
     def updated(self, changes: dict[str, Any]) -> Sampling:
         return Sampling.parse(self.model_dump() | changes)
@@ -38,9 +41,13 @@ class Request:
     max_tokens: int
     rng: random.Random  # the game's own, so that its play doesn't depend on the batch
     constraint: Constraint | None = None
+    temperature: float | None = None  # in place of the sampler's
     sampled: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # under the distribution that was sampled
     supports: list[list[int]] = field(default_factory=list)  # what the constraint allowed at each token
+
+    def temperature_under(self, sampling: Sampling) -> float:
+        return sampling.temperature if self.temperature is None else self.temperature
 
     @property
     def done(self) -> bool:

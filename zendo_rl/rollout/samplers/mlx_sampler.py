@@ -23,7 +23,8 @@ class MlxSampler:
         read, cache = self._caches.pop(request.seat, ([], None))
         if len(request.prompt) <= len(read) or request.prompt[: len(read)] != read:
             read, cache = [], None
-        plain = not (self.sampling.temperature or self.sampling.presence_penalty or request.constraint)
+        temperature = request.temperature_under(self.sampling)
+        plain = not (temperature or self.sampling.presence_penalty or request.constraint)
         (uid,) = self._generator.insert(
             [request.prompt[len(read) :]],
             max_tokens=[request.max_tokens],
@@ -65,7 +66,8 @@ class _Chooser:
         if request.constraint:
             allowed = mx.zeros(logits.shape[1]).at[mx.array(request.constraint.allowed())].add(1)
             logits = mx.where(allowed, logits, -mx.inf)
-        token = self._draw(logits / sampling.temperature) if sampling.temperature else logits.argmax(-1)
+        temperature = request.temperature_under(sampling)
+        token = self._draw(logits / temperature) if temperature else logits.argmax(-1)
         self.chosen.append(token.item())
         if request.constraint:
             request.constraint.advance(self.chosen[-1])

@@ -12,8 +12,11 @@ def choose_tokens(logits_BV: Tensor, requests: list[Request], sampling: Sampling
         logits_BV[_cells([list(set(request.sampled)) for request in requests])] -= sampling.presence_penalty
     if any(request.constraint for request in requests):
         _constrain(logits_BV, requests)
-    if sampling.temperature:
-        logprobs_BV = _truncated(logits_BV / sampling.temperature, sampling).log_softmax(-1)
+    temperatures = [request.temperature_under(sampling) for request in requests]
+    if any(temperatures):
+        # A greedy request among sampled ones is merely very cold.
+        scaled_BV = logits_BV / logits_BV.new_tensor(temperatures).clamp(min=1e-6)[:, None]
+        logprobs_BV = _truncated(scaled_BV, sampling).log_softmax(-1)
         running_BV = logprobs_BV.exp().cumsum(-1, dtype=None if logits_BV.is_mps else torch.float64)
         # In (0, 1], so the first token to reach it can't be one without a chance.
         draws_B = running_BV.new_tensor([1 - request.rng.random() for request in requests])

@@ -1,0 +1,195 @@
+"""On-policy distillation: SFT on the student's own games, towards the distributions of the exact belief.
+
+The next round is played while this one trains, so the student that plays is up to two rounds old.
+"""
+
+import multiprocessing
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+from trl import SFTTrainer
+
+from zendo_rl.data.advised import BELIEF_FEATURES
+from zendo_rl.errors import UserError
+from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.train.ledger import Ledger
+from zendo_rl.train.recipe import TINY, Stage
+from zendo_rl.train.rounds import Round, Rounds
+from zendo_rl.train.setup_stage import StageSetup
+
+_TOKEN_LOSSES = {"experiment": 1.0, "naming": 1.0, "check": 2.0}
+_LABEL_WEIGHT = 16  # of a scene's label, in features of the belief
+
+_rounds: Rounds  # in the process that plays
+
+
+def _open_rounds(stage: Stage, folder: Any, start: str, rows: int, bf16: bool) -> None:
+    global _rounds
+    if not torch.accelerator.is_available():
+        torch.set_num_threads(1)
+    _rounds = Rounds(StageSetup(stage, folder, Checkpoint(start)), rows, bf16)
+
+
+def _play_round(number: int, weights: dict[str, np.ndarray]) -> Round:
+    return _rounds.play(number, {name: torch.from_numpy(array) for name, array in weights.items()})
+
+
+def _unwrapped(model: Any) -> Any:
+    return model.get_base_model() if hasattr(model, "peft_config") else model
+
+
+class DistilTrainer(SFTTrainer):
+    def __init__(self, *, setup: StageSetup, ledger: Ledger, **arguments: Any) -> None:
+        # Batches come from `get_batch_samples`, so the dataset only has to count the steps.
+        args = arguments["args"]
+        rows = args.max_steps * args.train_batch_size * args.gradient_accumulation_steps
+        super().__init__(
+            train_dataset=Dataset.from_dict({"input_ids": np.zeros((rows, 1), np.int8)}), **arguments
+        )
+        self._setup, self._ledger = setup, ledger
+        assert setup.stage.distil
+        self._settings = setup.stage.distil
+        layers = _unwrapped(self.model).base_model.layers if self._settings.compile else []
+        self._compiled = {layer: torch.compile(layer.forward, dynamic=False) for layer in layers}
+        self._batches = self._endless_batches()
+        self._sums: dict[str, Any] = defaultdict(float)
+        self._round_metrics: dict[str, float] = {}
+
+    @contextmanager
+    def _compiled_layers(self) -> Iterator[None]:
+        """Only for training's batches, which have one shape. Play would compile again and again."""
+        for layer, forward in self._compiled.items():
+            layer.forward = forward
+        try:
+            yield
+        finally:
+            for layer in self._compiled:
+                del layer.forward
+
+    def _request(self, pool: ProcessPoolExecutor, number: int) -> Future[Round]:
+        stage = self._setup.stage
+        knows_nothing = not self.state.global_step and not stage.start and stage.model == TINY
+        trained = [] if knows_nothing else self.model.named_parameters()
+        weights = {
+            name: weight.detach().cpu().numpy().copy() for name, weight in trained if weight.requires_grad
+        }
+        return pool.submit(_play_round, number, weights)
+
+    def _endless_batches(self) -> Iterator[dict[str, Any]]:
+        setup, args = self._setup, self.args
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            opened = setup.stage, setup.folder, setup.start.name, args.train_batch_size, args.bf16
+            pool.submit(_open_rounds, *opened).result()
+            # Numbered by the step, so that a resumed run deals no game again.
+            coming = self._request(pool, 2 * self.state.global_step)
+            while True:
+                round = coming.result()
+                coming = self._request(pool, 2 * self.state.global_step + 1)
+                self._ledger.add(round.rules, round.games, round.tokens_read)
+                self._round_metrics = round.metrics
+                yield from round.batches
+
+    def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> tuple[list[Any], int]:
+        batches = [next(self._batches) for _ in range(num_batches)]
+        tokens = sum(batch["ids"].size for batch in batches)
+        self._ledger.add(trained=tokens)
+        return batches, tokens
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *, num_items_in_batch: int) -> Tensor:
+        """Summed over targets, for each token of the step."""
+        model = _unwrapped(model)
+
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(model.device)
+
+        ids_BT = tensor(inputs["ids"])
+        visible_BTT = tensor(np.unpackbits(inputs["visible"], axis=-1, count=ids_BT.shape[1]))
+        targets = {
+            name: [tensor(column) for column in columns] for name, columns in inputs["targets"].items()
+        }
+        with self.accelerator.autocast(), self._compiled_layers():
+            dtype = torch.bfloat16 if self.args.bf16 else torch.float32
+            mask_B1TT = (visible_BTT[:, None].to(dtype) - 1) * 1e30
+            hidden_ND = model.base_model(
+                ids_BT, attention_mask=mask_B1TT, position_ids=tensor(inputs["position_ids"]), use_cache=False
+            ).last_hidden_state.flatten(0, 1)
+            losses = _token_losses(model.get_output_embeddings(), hidden_ND, targets)
+            if "belief" in targets:
+                losses |= _dense_losses(model.belief_head, hidden_ND, targets)
+        for name, (total, count) in losses.items():
+            self._sums[name] += torch.stack([total.detach(), torch.as_tensor(count).to(total)])
+        dense = self._settings.dense
+        weights = _TOKEN_LOSSES | {"belief": dense, "label": dense * _LABEL_WEIGHT}
+        return sum(weights[name] * total for name, (total, _) in losses.items()) / num_items_in_batch
+
+    def log(self, logs: dict[str, float], *arguments: Any, **more: Any) -> None:
+        means = {f"loss/{name}": float(total / count) for name, (total, count) in self._sums.items()}
+        self._sums.clear()
+        super().log(logs | means | self._round_metrics, *arguments, **more)
+
+    def train(self, **arguments: Any) -> Any:
+        try:
+            return super().train(**arguments)
+        finally:
+            self._batches.close()
+            del _unwrapped(self.model).belief_head
+
+
+def _token_losses(head: nn.Module, hidden_ND: Tensor, targets: dict[str, list[Tensor]]) -> dict[str, Any]:
+    """Cross-entropy, with logits only where something is taught."""
+    names = [name for name in _TOKEN_LOSSES if name in targets]
+    at, tokens, shares = (torch.cat(column) for column in zip(*(targets[name] for name in names)))
+    taught, row = at.unique(return_inverse=True)
+    taught = nn.functional.pad(taught, (0, -len(taught) % 128))  # few shapes, so few kernels to compile
+    logprobs = head(hidden_ND[taught]).float().log_softmax(-1)
+    surprises = -shares * logprobs.flatten().gather(0, row * logprobs.shape[1] + tokens)
+    parts = surprises.split([len(targets[name][0]) for name in names])
+    return {name: (part.sum(), targets[name][2].sum()) for name, part in zip(names, parts)}
+
+
+def _dense_losses(head: nn.Module, hidden_ND: Tensor, targets: dict[str, list[Tensor]]) -> dict[str, Any]:
+    features_NF = head(hidden_ND)
+    (asked, belief), (placed, label) = targets["belief"], targets["label"]
+
+    def loss(logits: Tensor, chances: Tensor) -> tuple[Tensor, int]:
+        return binary_cross_entropy_with_logits(logits.float(), chances.float(), reduction="sum"), len(
+            chances
+        )
+
+    return {
+        "belief": loss(features_NF[asked][:, 1:], belief),
+        "label": loss(features_NF[:, 0][placed], label),
+    }
+
+
+def distil_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> DistilTrainer:
+    config = model.config
+    if set(getattr(config, "layer_types", None) or ()) - {"full_attention"}:
+        raise UserError(f"distil needs full attention in every layer, which {config.model_type} lacks")
+    if arguments.world_size > 1 or arguments.max_steps <= 0:
+        raise UserError("distil needs max_steps, and one process")
+    arguments.ignore_data_skip = True
+    if arguments.use_cpu and arguments.bf16:
+        model.set_attn_implementation("eager")  # the CPU's fused attention is slow in bf16
+    base = _unwrapped(model)
+    base.belief_head = nn.Linear(config.hidden_size, 1 + BELIEF_FEATURES, device=model.device)
+    nn.init.zeros_(base.belief_head.weight)
+    nn.init.zeros_(base.belief_head.bias)
+    # Any class that is dealt may be a target, in any game.
+    ledger.add((cls.rule, cls.world) for cls in setup.curriculum.dealt.classes)
+    return DistilTrainer(
+        setup=setup,
+        ledger=ledger,
+        model=model,
+        args=arguments,
+        processing_class=setup.start.tokenizer,
+        optimizers=setup.optimizers(model, arguments),
+    )

@@ -1,0 +1,121 @@
+"""Rounds of a student's own games, with the adviser's targets, made in a process beside the trainer."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+from itertools import batched, takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from zendo_rl.data.advised import Annotator
+from zendo_rl.data.adviser import Adviser
+from zendo_rl.data.trees import batch_of, packed
+from zendo_rl.errors import UserError
+from zendo_rl.game.episode import Episode, Experiment
+from zendo_rl.game.seeding import seed_of
+from zendo_rl.game.world import World
+from zendo_rl.models.hardware import torch_device
+from zendo_rl.players.model import ModelPlayer
+from zendo_rl.players.scripted import ScriptedPlayer
+from zendo_rl.players.strategies import STRATEGIES
+from zendo_rl.rollout.collector import Player, play
+from zendo_rl.rollout.samplers.base import Sampling
+from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
+from zendo_rl.train.recipe import STUDENT
+from zendo_rl.train.setup_stage import StageSetup
+
+
+class Round(NamedTuple):
+    batches: list[dict[str, Any]]
+    rules: set[tuple[str, World]]  # that any target may come from
+    games: int
+    tokens_read: int
+    metrics: dict[str, float]
+
+
+class Rounds:
+    def __init__(self, setup: StageSetup, rows_per_batch: int, bf16: bool) -> None:
+        assert setup.stage.distil
+        self.setup, self.settings, self.rows_per_batch = setup, setup.stage.distil, rows_per_batch
+        self._student = setup.load_model(bf16).to(torch_device(), torch.bfloat16 if bf16 else None).eval()
+        self._annotator = cache(self._new_annotator)
+        self._checked: set[tuple[str, World]] = set()
+
+    def _new_annotator(self, world: World) -> Annotator:
+        adviser = Adviser(self.setup.curriculum.dealt.catalogue(world))
+        return Annotator(adviser, self.setup.prompter, self.settings, self._may_check)
+
+    def _may_check(self, rule: str, world: World) -> bool:
+        allowed = self.setup.curriculum.may_submit(rule, world)
+        if allowed:
+            self._checked.add((rule, world))
+        return allowed
+
+    def _player(self, name: str) -> Player:
+        setup = self.setup
+        if name != STUDENT:
+            return ScriptedPlayer(STRATEGIES[name], setup.curriculum.dealt, setup.prompter.dialect)
+        sampling = Sampling(
+            temperature=self.settings.temperature, max_answer_tokens=setup.card.sampling.max_answer_tokens
+        )
+        sampler = TorchSampler(self._student, sampling, setup.start.default_capacity)
+        return ModelPlayer(sampler, setup.prompter, sampling)
+
+    def play(self, number: int, weights: dict[str, torch.Tensor] | None) -> Round:
+        """Without weights the student has learned nothing yet, and random scenes stand in for its own."""
+        stage, settings = self.setup.stage, self.settings
+        if weights:
+            self._student.load_state_dict(weights, strict=False)
+        rng = np.random.default_rng(seed_of("round", stage.name, stage.seed, number))
+        played: dict[str, list[Episode]] = {}
+        for name, count in settings.games.items():
+            games = self.setup.curriculum.games(f"{stage.name}-{stage.seed}-{number}-{name}")
+            player = self._player("random" if name == STUDENT and not weights else name)
+            played[name] = list(play(map(games.__getitem__, range(count)), player, stage.seed))
+        episodes = [episode for own in played.values() for episode in own]
+        copies = [_shuffled(episode, rng) for episode in episodes if rng.random() < settings.shuffled]
+        trees = [
+            tree
+            for index, episode in enumerate(episodes + copies)
+            for tree in self._annotator(episode.game.hidden.world).trees(
+                episode, settings.row_tokens, rng, index < len(episodes)
+            )
+        ]
+        fitting = [tree for tree in trees if len(tree.ids) <= settings.row_tokens]
+        rows = packed(fitting, settings.row_tokens)
+        batches = [
+            batch_of([rows[row] for row in chosen], settings.row_tokens)
+            for chosen in batched(rng.permutation(len(rows)), self.rows_per_batch)
+            if len(chosen) == self.rows_per_batch
+        ]
+        if not batches:
+            raise UserError("a round fills no batch: raise distil.games or distil.row_tokens")
+        own = played.get(STUDENT, []) if weights else []
+        read = sum(
+            sum(usage) for episode in own if episode.turns and (usage := episode.turns[-1].reply.usage)
+        )
+        checked, self._checked = self._checked, set()
+        return Round(
+            batches, checked, len(episodes), read, _metrics(own) | {"overlong": 1 - len(fitting) / len(trees)}
+        )
+
+
+def _shuffled(episode: Episode, rng: np.random.Generator) -> Episode:
+    """The same evidence in another order, so that the order comes to mean nothing."""
+    count = len(list(takewhile(lambda turn: isinstance(turn.action, Experiment), episode.turns)))
+    return replace(
+        episode, turns=[*(episode.turns[i] for i in rng.permutation(count)), *episode.turns[count:]]
+    )
+
+
+def _metrics(episodes: list[Episode]) -> dict[str, float]:
+    if not episodes:
+        return {}
+    kinds = Counter(turn.action.kind for episode in episodes for turn in episode.turns)
+    return {
+        "win_rate": sum(episode.won for episode in episodes) / len(episodes),
+        "experiments": kinds["experiment"] / len(episodes),
+        "malformed": kinds["malformed"] / max(1, kinds.total()),
+    }
