@@ -18,7 +18,7 @@ from zendo_rl.data.dataset import IGNORED, describe, pad_batch, token_dataset
 from zendo_rl.data.traces import Trace, read_traces
 from zendo_rl.eval.collect import collect_run
 from zendo_rl.eval.gamesets import training_games
-from zendo_rl.players.choose import Contestant, PlayerSpec
+from zendo_rl.players.choose import Contestant
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.logprobs import token_logprobs
@@ -62,7 +62,7 @@ def collect_traces(setup: StageSetup) -> None:
     for number, source in enumerate(stage.data, 1):
         if source.file:
             continue
-        spec = PlayerSpec(**source.model_dump(include=set(PlayerSpec.model_fields)))
+        spec = source.model_copy()  # a dump would lose the secret part of an endpoint's URL
         spec.explain |= source.reasoning
         if source.player == STUDENT:
             spec.player, spec.dialect = setup.start.name, setup.card.dialect
