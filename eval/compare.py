@@ -1,7 +1,7 @@
 """Paired comparisons of runs on the same games."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 from itertools import combinations
@@ -40,23 +40,45 @@ class Difference(NamedTuple):
 Measured = tuple[Summary, list[Difference]]  # what was compared, and how it differs
 
 
+class _Tally:
+    """Differences by tier, family and value, so that a test costs no more for more classes."""
+
+    def __init__(self, differences: Sequence[Difference]) -> None:
+        self._by_tier: dict[str, dict[str, Counter[float]]] = defaultdict(lambda: defaultdict(Counter))
+        self.better = self.worse = 0
+        for difference in differences:
+            self.add(difference, 1)
+
+    def add(self, difference: Difference, count: int) -> None:
+        self._by_tier[difference.tier][difference.family][float(difference.value)] += count
+        self.better += count * (difference.value > 0)
+        self.worse += count * (difference.value < 0)
+
+    def estimate(self) -> Estimate:
+        tiers = [
+            families for families in self._by_tier.values() if any(map(Counter.total, families.values()))
+        ]
+        return mean_of_tiers(list(map(stratified_mean, tiers)))
+
+    def p_value(self) -> float:
+        estimate, se, df = self.estimate()
+        if df is None:
+            return sign_test(self.better, self.worse) if estimate else 1.0
+        return 2 * float(stdtr(math.floor(df + 1e-9), -abs(estimate) / se))
+
+
 def paired_estimate(differences: Sequence[Difference]) -> Estimate:
-    by_tier: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for difference in differences:
-        by_tier[difference.tier][difference.family].append(float(difference.value))
-    return mean_of_tiers([stratified_mean(families) for families in by_tier.values()])
+    return _Tally(differences).estimate()
 
 
 def _signs(differences: Sequence[Difference]) -> tuple[int, int]:
-    return sum(d.value > 0 for d in differences), sum(d.value < 0 for d in differences)
+    tally = _Tally(differences)
+    return tally.better, tally.worse
 
 
 def p_value(differences: Sequence[Difference]) -> float:
     """From the paired interval. Where no class varies there is none, and the sign test stands in."""
-    estimate, se, df = paired_estimate(differences)
-    if df is None:
-        return sign_test(*_signs(differences)) if estimate else 1.0
-    return 2 * float(stdtr(math.floor(df + 1e-9), -abs(estimate) / se))
+    return _Tally(differences).p_value()
 
 
 def class_differences(
@@ -76,13 +98,14 @@ def class_differences(
 
 def fragility(differences: Sequence[Difference], alpha: float) -> int | None:
     """How many classes must be dropped to change the verdict, taking the most telling first."""
-    significant = p_value(differences) < alpha
-    direction = math.copysign(1, paired_estimate(differences).estimate)
-    sizes = {tier: sum(d.tier == tier for d in differences) for tier in {d.tier for d in differences}}
+    left = _Tally(differences)
+    significant, direction = left.p_value() < alpha, math.copysign(1, left.estimate().estimate)
+    sizes = Counter(d.tier for d in differences)
     pull = direction * (-1 if significant else 1)
     ranked = sorted(differences, key=lambda d: pull * d.value / sizes[d.tier])
     for dropped in range(1, sum(pull * d.value < 0 for d in ranked) + 1):
-        if dropped == len(ranked) or (p_value(ranked[dropped:]) < alpha) != significant:
+        left.add(ranked[dropped - 1], -1)
+        if dropped == len(ranked) or (left.p_value() < alpha) != significant:
             return dropped
     return None
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
@@ -121,7 +121,7 @@ class Evaluation:
         summaries = {}
         for set_name, games in sets.items():
             run = self._play(name, contestant, set_name, games)
-            own = list(run.episodes())
+            own = list(map(_without_reasoning, run.episodes()))
             if set_name not in self._given:
                 self._given[set_name] = given_evidence(list(games.games()), games.prior)
             results, malformed = crossover(
@@ -187,6 +187,12 @@ class Evaluation:
                 about, differences = measure(first, second)
                 family.append(({"set": set_name, **about}, differences))
         return judge(on_benchmark) + judge(on_priors)
+
+
+def _without_reasoning(episode: Episode) -> Episode:
+    """It can be nearly all of a run file, and no figure needs it."""
+    turns = [replace(turn, reply=replace(turn.reply, reasoning="", rejected=())) for turn in episode.turns]
+    return replace(episode, turns=turns)
 
 
 def _twin_games(twins: dict[str, RuleClass]) -> GameSet:

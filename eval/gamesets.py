@@ -9,7 +9,7 @@ from typing import Any
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.errors import UserError
 from zendo_rl.eval.priors import prior_to_json, with_public_families
-from zendo_rl.game.dealing import first_of_each_tier, fixed_games
+from zendo_rl.game.dealing import fixed_games
 from zendo_rl.game.episode import Game, RuleClass
 from zendo_rl.game.prior import Prior, benchmark, check_tiers
 from zendo_rl.game.seeding import digest
@@ -70,8 +70,8 @@ def evaluation_games(
     salt = os.environ.get(SALT_VARIABLE, "") if split == "sealed" else ""
     if split == "sealed" and not salt:
         raise UserError(f"sealed games are dealt from a secret that you keep: set {SALT_VARIABLE}")
-    games = fixed_games(classes, split or "prior", salt, copies)
-    return listed_games(split or "prior", list(first_of_each_tier(games, first)) if first else games, prior)
+    games = fixed_games(classes, split or "prior", salt, copies, first)
+    return listed_games(split or "prior", games, prior)
 
 
 def training_games(curriculum: Curriculum, name: str, count: int) -> GameSet:

@@ -1,16 +1,16 @@
 """95% intervals that count the class, not the game, as the unit. These are ZendoBench's."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
 from scipy.special import betaincinv, stdtrit
 
 SMALLEST_STRATUM = 5
 
 Interval = tuple[float, float]
-ByFamily = Mapping[str, Sequence[float]]  # one value a class
+ByFamily = Mapping[str, Sequence[float] | Counter[float]]  # one value a class, listed or counted
 
 
 class Estimate(NamedTuple):
@@ -32,20 +32,21 @@ def satterthwaite(estimate: float, parts: Sequence[tuple[float, float]]) -> Esti
 
 
 def stratified_mean(by_family: ByFamily) -> Estimate:
-    families = [list(by_family[name]) for name in sorted(by_family)]
-    strata = [values for values in families if len(values) >= SMALLEST_STRATUM]
-    pooled = [value for values in families if len(values) < SMALLEST_STRATUM for value in values]
-    if len(pooled) == 1 and strata:
-        min(strata, key=len).extend(pooled)
+    families = [Counter(by_family[name]) for name in sorted(by_family)]
+    strata = [values for values in families if values.total() >= SMALLEST_STRATUM]
+    pooled = Counter(v for values in families if values.total() < SMALLEST_STRATUM for v in values.elements())
+    if pooled.total() == 1 and strata:
+        min(strata, key=Counter.total).update(pooled)
     elif pooled:
         strata.append(pooled)
-    classes = sum(map(len, strata))
-    parts = [
-        ((len(s) / classes) ** 2 * float(np.var(s, ddof=1)) / len(s), len(s) - 1)
-        for s in strata
-        if len(s) > 1
-    ]
-    return satterthwaite(math.fsum(value for stratum in strata for value in stratum) / classes, parts)
+    classes = sum(map(Counter.total, strata))
+    parts = [(s.total() * _variance(s) / classes**2, s.total() - 1) for s in strata if s.total() > 1]
+    return satterthwaite(math.fsum(v * count for s in strata for v, count in s.items()) / classes, parts)
+
+
+def _variance(values: Counter[float]) -> float:
+    mean = math.fsum(value * count for value, count in values.items()) / values.total()
+    return math.fsum((value - mean) ** 2 * count for value, count in values.items()) / (values.total() - 1)
 
 
 def mean_of_tiers(tiers: Sequence[Estimate]) -> Estimate:

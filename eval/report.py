@@ -1,6 +1,8 @@
 """One self-contained HTML page. Python gathers the data; report.html draws it."""
 
+import heapq
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,14 @@ from zendo_rl.eval.reading import CONDITIONS
 from zendo_rl.eval.score import score
 from zendo_rl.files import read_json_lines, read_text
 from zendo_rl.game.episode import Example
+from zendo_rl.game.seeding import digest
 from zendo_rl.models.card import METRICS_FILE
+from zendo_rl.outputs import write_whole
 from zendo_rl.rollout.runfile import RunFile
 
+MAX_REPLAYS = 500  # of each run; every figure counts all its games
+MAX_TEXT = 2000  # characters of one reply or reasoning
+MAX_POINTS = 1000  # of one curve
 _TEMPLATE = Path(__file__).with_name("report.html")
 _CURVES = ("loss", "win_rate", "dev/headline", "experiments", "alive_at_first", "never_submit", "malformed")
 
@@ -35,9 +42,8 @@ def write_report(sources: Sequence[Path], out: Path) -> None:
     for player in results["players"]:
         player["curves"] = _curves(player.pop("folder"))
     data = json.dumps(results | {"conditions": CONDITIONS, "measures": LABELS}, separators=(",", ":"))
-    out.parent.mkdir(parents=True, exist_ok=True)
     # With no `<` left, no text in the data can end its script element.
-    out.write_text(read_text(_TEMPLATE).replace("/*DATA*/", data.replace("<", "\\u003c")), encoding="utf-8")
+    write_whole(out, read_text(_TEMPLATE).replace("/*DATA*/", data.replace("<", "\\u003c")))
 
 
 def _from_run_file(path: Path) -> dict[str, Any]:
@@ -54,7 +60,19 @@ def _curves(folder: str | Path | None) -> dict[str, list[list[float]]]:
     path = Path(folder or "", METRICS_FILE)
     lines = read_json_lines(path) if folder and path.exists() else []
     curves = {name: [[line["step"], line[name]] for line in lines if name in line] for name in _CURVES}
-    return {name: points for name, points in curves.items() if len(points) > 1}
+    return {name: _thinned(points) for name, points in curves.items() if len(points) > 1}
+
+
+def _thinned[T](points: list[T]) -> list[T]:
+    """Evenly spaced, ending with the last."""
+    return points[:: -math.ceil(len(points) / MAX_POINTS)][::-1]
+
+
+def _clipped(text: str) -> str:
+    if len(text) <= MAX_TEXT:
+        return text
+    gap = f"[... the run file has {len(text) - MAX_TEXT:,} more characters here ...]"
+    return f"{text[: MAX_TEXT // 2]}\n{gap}\n{text[-MAX_TEXT // 2 :]}"
 
 
 def _replays(run: RunFile) -> dict[str, Any]:
@@ -64,16 +82,19 @@ def _replays(run: RunFile) -> dict[str, Any]:
         return example and [example.scene, example.label]
 
     prior, games, worlds = run_prior(run), [], {}
-    for episode in run.episodes():
+    ids = [record["id"] for record in run.records()]
+    # Blind to outcomes, and alike for all players.
+    chosen = set(heapq.nsmallest(MAX_REPLAYS, ids, key=digest))
+    for episode in (episode for episode in run.episodes() if episode.game.id in chosen):
         hidden = episode.game.hidden
         worlds[hidden.tier] = hidden.world.values
         turns = [
             {
                 "kind": turn.action.kind,
                 "example": shown(turn.example),
-                "text": "" if turn.action.kind == "experiment" else turn.reply.text,
-                "reason": getattr(turn.action, "reason", "") or turn.reply.note,
-                "reasoning": turn.reply.reasoning,
+                "text": "" if turn.action.kind == "experiment" else _clipped(turn.reply.text),
+                "reason": _clipped(getattr(turn.action, "reason", "") or turn.reply.note),
+                "reasoning": _clipped(turn.reply.reasoning),
             }
             for turn in episode.turns
         ]
@@ -89,6 +110,7 @@ def _replays(run: RunFile) -> dict[str, Any]:
             }
         )
     return {
+        "count": len(ids),
         "worlds": worlds,
         "list": sorted(games, key=lambda game: (game["tier"], game["family"], game["rule"])),
     }

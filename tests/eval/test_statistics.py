@@ -114,7 +114,7 @@ def differences(*values):
 
 
 def test_no_variation_gives_no_interval_and_no_false_certainty():
-    about = {"first": "a", "second": "b"}
+    about = {"first": "a", "second": "b", "bounds": (0, 1), "unpaired_games": 0}
     same, few, many = (
         judge([(about, found)])[0] for found in (differences(0, 0), differences(1, 1), differences(*[1] * 9))
     )

@@ -1,8 +1,8 @@
 """Dealing games. A game depends only on its name, so any part of a set can be dealt alone."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, product
 
 from zendo_rl.errors import UserError
 from zendo_rl.game.episode import Example, Game, RuleClass
@@ -26,19 +26,14 @@ def shuffled(classes: Iterable[RuleClass]) -> list[RuleClass]:
     return sorted(classes, key=lambda cls: digest("order", cls.rule))
 
 
-def fixed_games(classes: Iterable[RuleClass], name: str, salt: str = "", copies: int = 2) -> list[Game]:
-    """Each class twice, by tier. Any first few games of a tier are a fair sample of its classes."""
-    ordered = shuffled(classes)
-    games = [deal(cls, f"{name}-{copy}", salt) for copy in range(copies) for cls in ordered]
-    return sorted(games, key=lambda game: game.hidden.tier)
-
-
-def first_of_each_tier(games: Iterable[Game], count: int) -> Iterator[Game]:
-    dealt: Counter[str] = Counter()
-    for game in games:
-        dealt[game.hidden.tier] += 1
-        if dealt[game.hidden.tier] <= count:
-            yield game
+def fixed_games(
+    classes: Iterable[RuleClass], name: str, salt: str = "", copies: int = 2, first: int | None = None
+) -> list[Game]:
+    """Each class twice, by tier. The `first` few games of a tier are a fair sample of its classes."""
+    by_tier = defaultdict(list)
+    for copy, cls in product(range(copies), shuffled(classes)):
+        by_tier[cls.tier].append((cls, f"{name}-{copy}"))
+    return [deal(*named, salt) for tier in sorted(by_tier) for named in by_tier[tier][: first or None]]
 
 
 class TrainingGames:

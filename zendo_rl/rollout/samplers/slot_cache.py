@@ -29,13 +29,21 @@ class SlotCache:
         """Growing also drops unused slots, since the longest games are usually the last few."""
         if self.slots_in_use <= self._slot_count and length <= self._length:
             return
-        kept = min(self._slot_count, self.slots_in_use)
-        self._slot_count = max(self.slots_in_use, self.slots_expected)
-        if length > self._length:
-            self._length = max(length + _GROWTH, self._length * 5 // 4)
+        grown = max(length + _GROWTH, self._length * 5 // 4)
+        self._resize(grown if length > self._length else self._length)
+
+    def trim(self, longest: int) -> None:
+        """Give back memory once most of it is unused. No slot in use holds over `longest` tokens."""
+        length = longest + _GROWTH
+        if self._length > 2 * length or self._slot_count > 4 * max(self.slots_in_use, self.slots_expected):
+            self._resize(min(length, self._length))
+
+    def _resize(self, length: int) -> None:
+        kept, kept_length = min(self._slot_count, self.slots_in_use), min(self._length, length)
+        self._slot_count, self._length = max(self.slots_in_use, self.slots_expected), length
         for key, old in self._by_position.items():
             self._by_position[key] = self._new_by_position(old)
-            self._by_position[key][:kept, :, : old.shape[2]] = old[:kept]
+            self._by_position[key][:kept, :, :kept_length] = old[:kept, :, :kept_length]
         for key, old in self._states.items():
             self._states[key] = old.new_zeros(self._slot_count, *old.shape[1:])
             self._states[key][:kept] = old[:kept]

@@ -110,6 +110,14 @@ class TorchSampler:
     def release(self, seat: Seat) -> None:
         if game := self._games.pop(seat, None):
             (game.row.games if game.row else self._joining).remove(game)
+            if not self._games:  # a trainer's backward pass may be next, and needs the memory
+                self._rows = []
+                self._cache.slots_in_use = self._cache.slots_expected = _FIRST_GAME_SLOT
+                self._trim()
+
+    @torch.inference_mode()
+    def _trim(self) -> None:
+        self._cache.trim(max([0, *map(len, self._prefixes), *(row.length for row in self._rows)]))
 
     @contextmanager
     def _attending(self) -> Iterator[None]:
@@ -129,6 +137,7 @@ class TorchSampler:
             self._cache.slots_expected = (
                 _FIRST_GAME_SLOT + len(self._games) - (0 if seating else len(self._joining))
             )
+            self._trim()
             if seating:
                 self._seat_new_games()
             self._read_ahead()
