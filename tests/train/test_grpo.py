@@ -134,7 +134,10 @@ class FakeGeneration:
         self.syncs, self.return_sampling_mask = 0, False
 
     def sync_weights(self):
-        self.model, self.syncs = copy.deepcopy(self.trained), self.syncs + 1
+        # A deep copy would keep TRL's forward, which is bound to the original.
+        self.model = type(self.trained)(copy.deepcopy(self.trained.config)).eval()
+        self.model.load_state_dict(self.trained.state_dict())
+        self.syncs += 1
 
     def generate(self, prompts, images, num_generations):
         from zendo_rl.rollout.samplers.base import Request, Sampling
