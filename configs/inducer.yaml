@@ -7,7 +7,7 @@ tiny:
   intermediate_size: 256
   num_hidden_layers: 6
   num_attention_heads: 4
-  num_key_value_heads: 4
+  num_key_value_heads: 2
   initializer_range: 0.04
 seed: 0
 optimizer: muon
@@ -21,13 +21,13 @@ sampling: {temperature: 0.8, max_answer_tokens: 20}
 stages:
   - name: sft
     distil:
-      games: {student: 1000, random: 15, bayes: 15}
+      games: {student: 768, random: 12, bayes: 12}
       shuffled: 1
       compile: true
     max_steps: 20000
     per_device_train_batch_size: 8
-    gradient_accumulation_steps: 4
-    learning_rate: 3e-3
+    gradient_accumulation_steps: 3
+    learning_rate: 4e-3
     weight_decay: 0.1
     warmup_steps: 50
     lr_scheduler_type: warmup_stable_decay

@@ -79,7 +79,8 @@ class Annotator:
         """Without `with_choices`, it teaches only what the evidence means, which takes half the time."""
         # A winning rule isn't followed by a decision, and nor is anything after a malformed turn taught.
         turns = list(takewhile(lambda turn: turn.example, episode.turns))
-        episode = replace(episode, turns=turns[: len(turns) - (_ended_there(episode, len(turns)))])
+        over = episode.outcome == "loss" and len(turns) == len(episode.turns)  # no decision followed the last
+        episode = replace(episode, turns=turns[: len(turns) - over])
         beliefs = self.adviser.beliefs(episode.evidence, rng)
         yield self._game(episode, beliefs, width, rng, with_choices)
         for _ in range(self.signals.checks):
@@ -198,11 +199,6 @@ class Annotator:
         decision = rng.integers(len(beliefs.top_D) // 2, len(beliefs.top_D))
         position = beliefs.classes_DK[decision, _draw(beliefs.doubting_DK[decision] > 0, rng)]
         return self.adviser.catalogue.classes[position].rule
-
-
-def _ended_there(episode: Episode, taught: int) -> bool:
-    """Whether no decision followed these turns."""
-    return taught == len(episode.turns) > 0
 
 
 def _draw(weights: np.ndarray, rng: np.random.Generator) -> int:

@@ -13,14 +13,14 @@ from zendo_rl.data.advised import Annotator
 from zendo_rl.data.adviser import Adviser
 from zendo_rl.data.trees import batch_of, packed
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import Episode, Experiment
+from zendo_rl.game.episode import Episode, Experiment, Malformed, Reply
 from zendo_rl.game.seeding import seed_of
 from zendo_rl.game.world import World
 from zendo_rl.models.hardware import torch_device
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
-from zendo_rl.rollout.collector import Player, play
+from zendo_rl.rollout.collector import Failure, Player, Seat, play
 from zendo_rl.rollout.samplers.base import Sampling
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.train.recipe import STUDENT
@@ -33,6 +33,16 @@ class Round(NamedTuple):
     games: int
     tokens_read: int
     metrics: dict[str, float]
+
+
+class _Student(ModelPlayer):
+    """Nothing is taught after a malformed reply, so its game is abandoned there."""
+
+    def answers(self) -> list[tuple[Seat, Reply | Failure]]:
+        return [
+            (seat, Failure("malformed") if isinstance(getattr(reply, "action", None), Malformed) else reply)
+            for seat, reply in super().answers()
+        ]
 
 
 class Rounds:
@@ -61,7 +71,7 @@ class Rounds:
             temperature=self.settings.temperature, max_answer_tokens=setup.card.sampling.max_answer_tokens
         )
         sampler = TorchSampler(self._student, sampling, setup.start.default_capacity)
-        return ModelPlayer(sampler, setup.prompter, sampling)
+        return _Student(sampler, setup.prompter, sampling)
 
     def play(self, number: int, weights: dict[str, torch.Tensor] | None) -> Round:
         """Without weights the student has learned nothing yet, and random scenes stand in for its own."""
@@ -117,5 +127,5 @@ def _metrics(episodes: list[Episode]) -> dict[str, float]:
     return {
         "win_rate": sum(episode.won for episode in episodes) / len(episodes),
         "experiments": kinds["experiment"] / len(episodes),
-        "malformed": kinds["malformed"] / max(1, kinds.total()),
+        "malformed": sum(episode.outcome == "unfinished" for episode in episodes) / len(episodes),
     }
