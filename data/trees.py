@@ -70,7 +70,7 @@ def batch_of(rows: Sequence[Sequence[Tree]], width: int) -> dict[str, Any]:
     """Targets are placed by their token's index in the flattened batch."""
     ids, positions, roots, forks = np.zeros((4, len(rows), width), np.int32)
     starts = np.tile(np.arange(width, dtype=np.int32), (len(rows), 1))  # padding sees itself alone
-    targets = defaultdict(list)
+    targets: dict[str, list[tuple[NDArray, ...]]] = defaultdict(list)
     for number, row in enumerate(rows):
         root = 0
         for tree in row:

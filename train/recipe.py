@@ -70,7 +70,8 @@ class Distil(Signals):
 
     games: dict[str, Annotated[int, Field(ge=1)]] = Field(default={STUDENT: 1000}, min_length=1)  # a round
     temperature: float = Field(default=1.0, gt=0)  # of the student's play
-    shuffled: float = Field(default=0.7, ge=0, le=1)  # the share of games taught again in another order
+    variants: int = Field(default=3, ge=0)  # of each game, with the values renamed
+    shuffled: float = Field(default=0.6, ge=0, le=1)  # the share of variants whose experiments are reordered
     row_tokens: int = Field(default=176, ge=16)
     compile: bool = False  # every batch has one shape, so each layer compiles once; needs a C++ compiler
 

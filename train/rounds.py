@@ -1,9 +1,9 @@
 """Rounds of a student's own games, with the adviser's targets, made in a process beside the trainer."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import cache
-from itertools import batched, takewhile
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,10 @@ import torch
 
 from zendo_rl.data.advised import Annotator
 from zendo_rl.data.adviser import Adviser
-from zendo_rl.data.trees import batch_of, packed
+from zendo_rl.data.trees import Tree, batch_of, packed
+from zendo_rl.data.variants import renamed, shuffled
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import Episode, Experiment, Malformed, Reply
+from zendo_rl.game.episode import Episode, Malformed, Reply
 from zendo_rl.game.seeding import seed_of
 from zendo_rl.game.world import World
 from zendo_rl.models.hardware import torch_device
@@ -73,6 +74,15 @@ class Rounds:
         sampler = TorchSampler(self._student, sampling, setup.start.default_capacity)
         return _Student(sampler, setup.prompter, sampling)
 
+    def _trees(self, episode: Episode, rng: np.random.Generator) -> Iterator[Tree]:
+        settings, annotator = self.settings, self._annotator(episode.game.hidden.world)
+        yield from annotator.trees(episode, settings.row_tokens, rng, with_choices=True)
+        for _ in range(settings.variants):
+            variant = renamed(episode, annotator.adviser.catalogue.positions, rng)
+            in_order = rng.random() >= settings.shuffled
+            variant = variant if in_order else shuffled(variant, rng)
+            yield from annotator.trees(variant, settings.row_tokens, rng, with_choices=in_order)
+
     def play(self, number: int, weights: dict[str, torch.Tensor] | None) -> Round:
         """Without weights the student has learned nothing yet, and random scenes stand in for its own."""
         stage, settings = self.setup.stage, self.settings
@@ -85,14 +95,7 @@ class Rounds:
             player = self._player("random" if name == STUDENT and not weights else name)
             played[name] = list(play(map(games.__getitem__, range(count)), player, stage.seed))
         episodes = [episode for own in played.values() for episode in own]
-        copies = [_shuffled(episode, rng) for episode in episodes if rng.random() < settings.shuffled]
-        trees = [
-            tree
-            for index, episode in enumerate(episodes + copies)
-            for tree in self._annotator(episode.game.hidden.world).trees(
-                episode, settings.row_tokens, rng, index < len(episodes)
-            )
-        ]
+        trees = [tree for episode in episodes for tree in self._trees(episode, rng)]
         fitting = [tree for tree in trees if len(tree.ids) <= settings.row_tokens]
         rows = packed(fitting, settings.row_tokens)
         batches = [
@@ -110,14 +113,6 @@ class Rounds:
         return Round(
             batches, checked, len(episodes), read, _metrics(own) | {"overlong": 1 - len(fitting) / len(trees)}
         )
-
-
-def _shuffled(episode: Episode, rng: np.random.Generator) -> Episode:
-    """The same evidence in another order, so that the order comes to mean nothing."""
-    count = len(list(takewhile(lambda turn: isinstance(turn.action, Experiment), episode.turns)))
-    return replace(
-        episode, turns=[*(episode.turns[i] for i in rng.permutation(count)), *episode.turns[count:]]
-    )
 
 
 def _metrics(episodes: list[Episode]) -> dict[str, float]:

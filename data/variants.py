@@ -1,0 +1,68 @@
+"""More games from one that was played, since playing costs more than training on the result."""
+
+import re
+from collections.abc import Container
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+
+from zendo_rl.game.episode import Episode, Example, Experiment, Reply, Submit, Turn
+from zendo_rl.game.world import SIZE
+
+_TRIES = 4
+
+
+def shuffled(episode: Episode, rng: np.random.Generator) -> Episode:
+    """The same evidence in another order, so that the order comes to mean nothing."""
+    count = len(list(takewhile(lambda turn: isinstance(turn.action, Experiment), episode.turns)))
+    return replace(
+        episode, turns=[*(episode.turns[i] for i in rng.permutation(count)), *episode.turns[count:]]
+    )
+
+
+def renamed(episode: Episode, training_rules: Container[str], rng: np.random.Generator) -> Episode:
+    """With each attribute's values swapped about, if that makes another training rule of the hidden one."""
+    hidden = episode.game.hidden
+    world = hidden.world
+    guesses = [turn.action.rule for turn in episode.turns if isinstance(turn.action, Submit)]
+    fixed = SIZE if any("bigger" in rule for rule in [hidden.rule, *guesses]) else None
+    for _ in range(_TRIES):
+        names = {
+            name: values[new]
+            for attribute, values in enumerate(world.values)
+            if attribute != fixed
+            for name, new in zip(values, rng.permutation(len(values)))
+        }
+        if _renamed_rule(hidden.rule, names) in training_rules:
+            return _with_names(episode, names)
+    return episode
+
+
+def _renamed_rule(rule: str, names: dict[str, str]) -> str:
+    return re.sub(r"\w+", lambda word: names.get(word[0].upper(), word[0]), rule)
+
+
+def _with_names(episode: Episode, names: dict[str, str]) -> Episode:
+    game = episode.game
+    world = game.hidden.world
+    used = {piece for scene, _ in episode.evidence for piece in scene}
+    pieces = {piece: world.piece([names.get(word, word) for word in world.words(piece)]) for piece in used}
+
+    def example(old: Example) -> Example:
+        return Example(tuple(pieces[piece] for piece in old.scene), old.label)
+
+    def turn(old: Turn) -> Turn:
+        new = old.example and example(old.example)
+        action = old.action
+        if isinstance(action, Submit):
+            action = Submit(_renamed_rule(action.rule, names))
+        elif new:
+            action = Experiment(new.scene)
+        return Turn(Reply(action), action, new)
+
+    hidden = replace(game.hidden, rule=_renamed_rule(game.hidden.rule, names))
+    seeds = example(game.seeds[0]), example(game.seeds[1])
+    return replace(
+        episode, game=replace(game, hidden=hidden, seeds=seeds), turns=list(map(turn, episode.turns))
+    )
