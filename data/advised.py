@@ -7,15 +7,16 @@ from itertools import takewhile
 import numpy as np
 from pydantic import Field
 
+from zendo_rl.core.seeding import stream
+from zendo_rl.core.trees import PAD, Tree, padded
 from zendo_rl.data.adviser import ALIVE, Adviser, Beliefs
-from zendo_rl.data.trees import PAD, Tree, padded
-from zendo_rl.game.episode import Episode, Experiment, Submit
+from zendo_rl.game.dialects.terse import SUBMIT, VERDICTS, TerseDialect, is_last_call, write_pieces
+from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.episode import Experiment, Submit
 from zendo_rl.game.prefix_rules import WORDS, to_prefix
-from zendo_rl.game.seeding import stream
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.world import Scene, World
 from zendo_rl.players.scripted import random_scene
-from zendo_rl.rollout.dialects.terse import SUBMIT, VERDICTS, TerseDialect, is_last_call, write_pieces
-from zendo_rl.rollout.prompter import ZendoPrompter
 from zendo_rl.settings import Settings
 
 _PROBE_PIECES, _PROBE_COPIES, _RANDOM_PROBES = 72, 3, 72
@@ -74,20 +75,27 @@ class Annotator:
         return features_CF
 
     def trees(
-        self, episode: Episode, width: int, rng: np.random.Generator, with_choices: bool
+        self, trajectory: ZendoTrajectory, width: int, rng: np.random.Generator, with_choices: bool
     ) -> Iterator[Tree]:
         """Without `with_choices`, it teaches only what the evidence means, which takes half the time."""
         # A winning rule isn't followed by a decision, and nor is anything after a malformed turn taught.
-        turns = list(takewhile(lambda turn: turn.example, episode.turns))
-        over = episode.outcome == "loss" and len(turns) == len(episode.turns)  # no decision followed the last
-        episode = replace(episode, turns=turns[: len(turns) - over])
-        beliefs = self.adviser.beliefs(episode.evidence, rng)
-        yield self._game(episode, beliefs, width, rng, with_choices)
+        turns = list(takewhile(lambda turn: turn.example, trajectory.turns))
+        over = trajectory.outcome == "loss" and len(turns) == len(
+            trajectory.turns
+        )  # no decision followed the last
+        trajectory = replace(trajectory, turns=turns[: len(turns) - over])
+        beliefs = self.adviser.beliefs(trajectory.evidence, rng)
+        yield self._game(trajectory, beliefs, width, rng, with_choices)
         for _ in range(self.signals.checks):
-            yield self._check(episode, beliefs, rng)
+            yield self._check(trajectory, beliefs, rng)
 
     def _game(
-        self, episode: Episode, beliefs: Beliefs, width: int, rng: np.random.Generator, with_choices: bool
+        self,
+        trajectory: ZendoTrajectory,
+        beliefs: Beliefs,
+        width: int,
+        rng: np.random.Generator,
+        with_choices: bool,
     ) -> Tree:
         world, prompter = self.world, self.prompter
         end, submit = world.piece_count, world.piece_count + 1
@@ -96,8 +104,8 @@ class Annotator:
         steps: list[tuple[int, int, int]] = []  # each choice's decision, start and option
         begun: list[Scene] = []
         named: list[tuple[int, int, list[int]]] = []  # each rule's decision, start and tokens
-        observations = episode.observations()
-        for decision, (seen, turn) in enumerate(zip(observations, [*episode.turns, None])):
+        observations = trajectory.observations()
+        for decision, (seen, turn) in enumerate(zip(observations, [*trajectory.turns, None])):
             ids += prompter.question(seen)
             asked.append(len(ids))
             if turn and isinstance(turn.action, Experiment):
@@ -164,10 +172,10 @@ class Annotator:
             return weights_PO
         return np.eye(weights_PO.shape[1], dtype=np.float32)[[_draw(weights, rng) for weights in weights_PO]]
 
-    def _check(self, episode: Episode, beliefs: Beliefs, rng: np.random.Generator) -> Tree:
+    def _check(self, trajectory: ZendoTrajectory, beliefs: Beliefs, rng: np.random.Generator) -> Tree:
         """A rule that the game makes plausible, on its scenes: mostly those that refute it or are rare."""
-        space, rule = self.adviser.space, self._rule_to_check(episode, beliefs, rng)
-        truth, evidence = space.truth(rule), episode.evidence
+        space, rule = self.adviser.space, self._rule_to_check(trajectory, beliefs, rng)
+        truth, evidence = space.truth(rule), trajectory.evidence
         verdicts_E = np.array([space.label(truth, scene) for scene, _ in evidence])
         rarity_E = np.where(verdicts_E, 1 - verdicts_E.mean(), verdicts_E.mean())
         priority_E = (0.1 + rarity_E + (verdicts_E != [label for _, label in evidence])) / (
@@ -191,8 +199,8 @@ class Annotator:
             tree.targets["label"].append((np.array(placed), np.array(labels, np.float32)))
         return tree
 
-    def _rule_to_check(self, episode: Episode, beliefs: Beliefs, rng: np.random.Generator) -> str:
-        guesses = [turn.action.rule for turn in episode.turns if isinstance(turn.action, Submit)]
+    def _rule_to_check(self, trajectory: ZendoTrajectory, beliefs: Beliefs, rng: np.random.Generator) -> str:
+        guesses = [turn.action.rule for turn in trajectory.turns if isinstance(turn.action, Submit)]
         if guesses and rng.random() < _OWN_GUESS_SHARE and self._may_teach(guesses[0], self.world):
             return guesses[0]
         # Evenly among those in the running, so that rare shapes of rule are checked as well as common ones.

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from zendo_rl.core.seeding import digest
 from zendo_rl.data.quotes import may_quote, quoted_rules
 from zendo_rl.game.dealing import TrainingGames
-from zendo_rl.game.episode import RuleClass, Submit, Turn
+from zendo_rl.game.episode import Submit, Turn
 from zendo_rl.game.overlap import ClassSet, class_key
 from zendo_rl.game.prior import TIER_WORLDS, TIERS, Prior, benchmark, check_tiers
-from zendo_rl.game.seeding import digest
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.world import World
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from zendo_rl.data.quotes import quoted_rules
 from zendo_rl.data.traces import Trace
 from zendo_rl.errors import UserError
+from zendo_rl.game.dialects.base import Dialect, answer_text, conversation
 from zendo_rl.game.episode import Submit
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.world import World
-from zendo_rl.rollout.dialects.base import Dialect, answer_text, conversation
-from zendo_rl.rollout.prompter import ZendoPrompter
 
 IGNORED = -100
 
@@ -62,7 +62,7 @@ def token_dataset(
             ends.append(len(all_ids))
         if len(ends) > rows_before:
             counts["games"] += 1
-            hidden = trace.episode.game.hidden
+            hidden = trace.trajectory.game.hidden
             targets = [lesson.target for lesson in trace.lessons if lesson.target]
             stated = [target.action.rule for target in targets if isinstance(target.action, Submit)]
             stated += [rule for target in targets for rule in quoted_rules(target, hidden.world)]
@@ -84,14 +84,14 @@ def message_dataset(traces: Iterable[Trace], dialect: Dialect) -> Any:
     from datasets import Dataset
 
     rows = []
-    for episode, lessons in traces:
+    for trajectory, lessons in traces:
         for seen, _, target in lessons:
             if target:
                 reasoning = (
                     f"<think>\n{target.reply.reasoning}\n</think>\n\n" if target.reply.reasoning else ""
                 )
                 reply = {"role": "assistant", "content": reasoning + answer_text(dialect, target, seen.world)}
-                about = {"game": episode.game.id, "tier": episode.game.hidden.tier}
+                about = {"game": trajectory.game.id, "tier": trajectory.game.hidden.tier}
                 rows.append({"prompt": conversation(dialect, seen), "completion": [reply], **about})
     if not rows:
         raise UserError("the filters leave nothing")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from zendo_rl.data.prior_files import load_excluded
 from zendo_rl.errors import UserError, located
-from zendo_rl.game.episode import RuleClass
 from zendo_rl.game.prior import Prior
+from zendo_rl.game.prior_files import load_excluded
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.models.card import CARD_FILE, RuleList, listed_rules
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.rollout.runfile import RunFile

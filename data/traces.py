@@ -8,11 +8,13 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
+from zendo_rl.core.seeding import stream
+from zendo_rl.core.trajectory import Reply
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import Episode, Experiment, Observation, Reply, Submit, Turn
+from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.episode import Experiment, Observation, Submit, Turn
 from zendo_rl.game.prior import check_tiers
-from zendo_rl.game.seeding import stream
 from zendo_rl.players.explain import explain
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rollout.runfile import RunFile
@@ -38,7 +40,7 @@ class Lesson(NamedTuple):
 
 
 class Trace(NamedTuple):
-    episode: Episode
+    trajectory: ZendoTrajectory
     lessons: list[Lesson]
 
 
@@ -49,41 +51,41 @@ def read_traces(
     if keep.teacher and keep.teacher not in STRATEGIES:
         raise UserError(f"unknown teacher {keep.teacher!r}: choose from {', '.join(STRATEGIES)}")
     check_tiers(keep.tiers or ())
-    for episode in RunFile(path).episodes():
-        if not curriculum.may_hide(episode.game.hidden):
+    for trajectory in RunFile(path).trajectories():
+        if not curriculum.may_hide(trajectory.game.hidden):
             raise UserError(
-                f"{path}: game {episode.game.id} hides a dev, sealed or held-out class: it can't be "
+                f"{path}: game {trajectory.game.id} hides a dev, sealed or held-out class: it can't be "
                 "trained on"
             )
-        if episode.outcome == "unfinished" or not _passes(episode, keep, curriculum):
+        if trajectory.outcome == "unfinished" or not _passes(trajectory, keep, curriculum):
             counts["games filtered out"] += 1
             continue
         lessons = []
-        for seen, played, target in _lessons(episode, keep, curriculum):
+        for seen, played, target in _lessons(trajectory, keep, curriculum):
             if target and not curriculum.may_imitate(target, seen.world):
                 counts["dev, sealed or held-out guesses masked"] += 1
                 target = None
             lessons.append(Lesson(seen, played, target))
-        yield Trace(episode, lessons)
+        yield Trace(trajectory, lessons)
 
 
-def _passes(episode: Episode, keep: TraceFilter, curriculum: Curriculum) -> bool:
-    hidden = episode.game.hidden
-    if (keep.won and not episode.won) or (keep.tiers is not None and hidden.tier not in keep.tiers):
+def _passes(trajectory: ZendoTrajectory, keep: TraceFilter, curriculum: Curriculum) -> bool:
+    hidden = trajectory.game.hidden
+    if (keep.won and not trajectory.won) or (keep.tiers is not None and hidden.tier not in keep.tiers):
         return False
-    if keep.max_turns and len(episode.turns) > keep.max_turns:
+    if keep.max_turns and len(trajectory.turns) > keep.max_turns:
         return False
     if not keep.settled:
         return True
-    first = episode.first_submission
-    return first is not None and curriculum.prior.beliefs(episode)[first].settled
+    first = trajectory.first_submission
+    return first is not None and curriculum.prior.beliefs(trajectory)[first].settled
 
 
-def _lessons(episode: Episode, keep: TraceFilter, curriculum: Curriculum) -> Iterator[Lesson]:
+def _lessons(trajectory: ZendoTrajectory, keep: TraceFilter, curriculum: Curriculum) -> Iterator[Lesson]:
     teacher = None
     if keep.teacher:
-        teacher = STRATEGIES[keep.teacher](curriculum.prior, stream("teacher", episode.game.id))
-    for seen, turn in zip(episode.observations(), episode.turns):
+        teacher = STRATEGIES[keep.teacher](curriculum.prior, stream("teacher", trajectory.game.id))
+    for seen, turn in zip(trajectory.observations(), trajectory.turns):
         if turn.reply.reasoning and not keep.reasoning:
             turn = replace(turn, reply=replace(turn.reply, reasoning=""))
         if teacher:

@@ -7,25 +7,29 @@ from itertools import takewhile
 
 import numpy as np
 
-from zendo_rl.game.episode import Episode, Example, Experiment, Reply, Submit, Turn
+from zendo_rl.core.trajectory import Reply
+from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.episode import Example, Experiment, Submit, Turn
 from zendo_rl.game.world import SIZE
 
 _TRIES = 4
 
 
-def shuffled(episode: Episode, rng: np.random.Generator) -> Episode:
+def shuffled(trajectory: ZendoTrajectory, rng: np.random.Generator) -> ZendoTrajectory:
     """The same evidence in another order, so that the order comes to mean nothing."""
-    count = len(list(takewhile(lambda turn: isinstance(turn.action, Experiment), episode.turns)))
+    count = len(list(takewhile(lambda turn: isinstance(turn.action, Experiment), trajectory.turns)))
     return replace(
-        episode, turns=[*(episode.turns[i] for i in rng.permutation(count)), *episode.turns[count:]]
+        trajectory, turns=[*(trajectory.turns[i] for i in rng.permutation(count)), *trajectory.turns[count:]]
     )
 
 
-def renamed(episode: Episode, training_rules: Container[str], rng: np.random.Generator) -> Episode:
+def renamed(
+    trajectory: ZendoTrajectory, training_rules: Container[str], rng: np.random.Generator
+) -> ZendoTrajectory:
     """With each attribute's values swapped about, if that makes another training rule of the hidden one."""
-    hidden = episode.game.hidden
+    hidden = trajectory.game.hidden
     world = hidden.world
-    guesses = [turn.action.rule for turn in episode.turns if isinstance(turn.action, Submit)]
+    guesses = [turn.action.rule for turn in trajectory.turns if isinstance(turn.action, Submit)]
     fixed = SIZE if any("bigger" in rule for rule in [hidden.rule, *guesses]) else None
     for _ in range(_TRIES):
         names = {
@@ -35,18 +39,18 @@ def renamed(episode: Episode, training_rules: Container[str], rng: np.random.Gen
             for name, new in zip(values, rng.permutation(len(values)))
         }
         if _renamed_rule(hidden.rule, names) in training_rules:
-            return _with_names(episode, names)
-    return episode
+            return _with_names(trajectory, names)
+    return trajectory
 
 
 def _renamed_rule(rule: str, names: dict[str, str]) -> str:
     return re.sub(r"\w+", lambda word: names.get(word[0].upper(), word[0]), rule)
 
 
-def _with_names(episode: Episode, names: dict[str, str]) -> Episode:
-    game = episode.game
+def _with_names(trajectory: ZendoTrajectory, names: dict[str, str]) -> ZendoTrajectory:
+    game = trajectory.game
     world = game.hidden.world
-    used = {piece for scene, _ in episode.evidence for piece in scene}
+    used = {piece for scene, _ in trajectory.evidence for piece in scene}
     pieces = {piece: world.piece([names.get(word, word) for word in world.words(piece)]) for piece in used}
 
     def example(old: Example) -> Example:
@@ -64,5 +68,5 @@ def _with_names(episode: Episode, names: dict[str, str]) -> Episode:
     hidden = replace(game.hidden, rule=_renamed_rule(game.hidden.rule, names))
     seeds = example(game.seeds[0]), example(game.seeds[1])
     return replace(
-        episode, game=replace(game, hidden=hidden, seeds=seeds), turns=list(map(turn, episode.turns))
+        trajectory, game=replace(game, hidden=hidden, seeds=seeds), turns=list(map(turn, trajectory.turns))
     )

@@ -7,35 +7,36 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from zendo_rl.core.records import Record
 from zendo_rl.errors import UserError
 from zendo_rl.eval.gamesets import GameSet
+from zendo_rl.game.records import trajectory_to_json
 from zendo_rl.models.hardware import device_name, versions
 from zendo_rl.outputs import append_line
-from zendo_rl.players.choose import Contestant
+from zendo_rl.players.loader import PlayerLoader
 from zendo_rl.rollout.collector import play
-from zendo_rl.rollout.records import Record, episode_to_json
 from zendo_rl.rollout.runfile import replace_run, writing
 
 SEALED_LOG = Path("runs/sealed-log.jsonl")
 
 
-def run_header(contestant: Contestant, games: GameSet, seed: int = 0) -> Record:
+def run_header(loader: PlayerLoader, games: GameSet, seed: int = 0) -> Record:
     header = {
         "hardware": device_name(),
-        **contestant.header(),
+        **loader.header(),
         **games.header(),
         "seed": seed,
         "versions": versions(),
     }
-    if contestant.checkpoint and contestant.checkpoint.card.trained and games.description["set"] != "train":
-        trained = contestant.checkpoint.card.trained_classes()
+    if loader.checkpoint and loader.checkpoint.card.trained and games.description["set"] != "train":
+        trained = loader.checkpoint.card.trained_classes()
         header["trained_classes"] = sum(trained.holds(cls.rule, cls.world) for cls in games.classes)
-        header["unknown_history"] = contestant.checkpoint.card.unknown_history
+        header["unknown_history"] = loader.checkpoint.card.unknown_history
     return header
 
 
 def collect_run(
-    contestant: Contestant,
+    loader: PlayerLoader,
     games: GameSet,
     path: Path,
     seed: int = 0,
@@ -44,8 +45,8 @@ def collect_run(
 ) -> None:
     """`shard` is which part of how many to play, counted from 1."""
     part, parts = shard
-    header = run_header(contestant, games, seed) | ({"shard": [part, parts]} if parts > 1 else {})
-    player, count = contestant.player(games.prior), len(range(part - 1, games.description["count"], parts))
+    header = run_header(loader, games, seed) | ({"shard": [part, parts]} if parts > 1 else {})
+    player, count = loader.player(games.prior), len(range(part - 1, games.description["count"], parts))
 
     def played(finished: set[str]) -> Iterator[Record]:
         if len(finished) == count:
@@ -53,9 +54,9 @@ def collect_run(
         if any(cls.split == "sealed" for cls in games.classes):
             _log_sealed(header, path)
         left = (g for i, g in enumerate(games.games()) if i % parts == part - 1 and g.id not in finished)
-        episodes = play(left, player, seed)
-        bar = tqdm(episodes, path.name, count, initial=len(finished), unit="game", mininterval=1)
-        yield from map(episode_to_json, bar)
+        trajectories = play(left, player, seed)
+        bar = tqdm(trajectories, path.name, count, initial=len(finished), unit="game", mininterval=1)
+        yield from map(trajectory_to_json, bar)
 
     records = None
     if overwrite and path.exists():

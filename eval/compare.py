@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
+from zendo_rl.core.seeding import digest
 from zendo_rl.errors import UserError
 from zendo_rl.eval.exact import holm, sign_test, wilcoxon
 from zendo_rl.eval.intervals import Estimate, mean_of_tiers, stratified_mean, t_interval, t_quantile
 from zendo_rl.eval.score import Result, Summary, combined_rate, headline_tiers, tier_rates, tiers_name
-from zendo_rl.game.seeding import digest
 from zendo_rl.rollout.runfile import RunFile
 
 ALPHA, POWER = 0.05, 0.8

@@ -10,7 +10,8 @@ import numpy as np
 from zendo_rl.eval.priors import run_prior
 from zendo_rl.eval.score import Summary, score
 from zendo_rl.game.belief import Belief
-from zendo_rl.game.episode import Episode, Experiment, Malformed, Submit
+from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.episode import Experiment, Malformed, Submit
 from zendo_rl.game.rules import parse_rule
 from zendo_rl.game.space import space_of
 from zendo_rl.rollout.runfile import RunFile
@@ -48,9 +49,9 @@ MEASURES: dict[str, tuple[str, Callable[[Sequence[float]], float]]] = {
 }
 
 
-def choice_samples(episode: Episode, beliefs: Sequence[Belief]) -> Samples:
+def choice_samples(trajectory: ZendoTrajectory, beliefs: Sequence[Belief]) -> Samples:
     """The measures that are cheap enough to log at every training step."""
-    turns, first = episode.turns, episode.first_submission
+    turns, first = trajectory.turns, trajectory.first_submission
     ran = np.cumsum([0, *(isinstance(turn.action, Experiment) for turn in turns)]).tolist()
     at_first = [] if first is None else [beliefs[first]]
     settled_at = next((turn for turn, belief in enumerate(beliefs) if belief.settled), None)
@@ -58,7 +59,7 @@ def choice_samples(episode: Episode, beliefs: Sequence[Belief]) -> Samples:
         [] if first is None or settled_at is None or settled_at > first else [(ran[settled_at], ran[first])]
     )
     return {
-        "win_rate": [episode.won],
+        "win_rate": [trajectory.won],
         "experiments": [ran[-1]],
         "alive_at_first": [len(belief) for belief in at_first if len(belief)],
         "alive_at_stop": [len(at_first[0]) if at_first and len(at_first[0]) else max(2, len(beliefs[0]))],
@@ -75,14 +76,14 @@ def choice_samples(episode: Episode, beliefs: Sequence[Belief]) -> Samples:
     }
 
 
-def _evidence_samples(episode: Episode, beliefs: Sequence[Belief]) -> Samples:
-    hidden = episode.game.hidden
+def _evidence_samples(trajectory: ZendoTrajectory, beliefs: Sequence[Belief]) -> Samples:
+    hidden = trajectory.game.hidden
     samples: Samples = defaultdict(list)
     space, w0 = space_of(hidden.world), beliefs[0].chance_of_naming(hidden)
     samples.update(seed_only=[w0], alive_after_seeds=[len(beliefs[0])], top_after_seeds=[beliefs[0].top])
-    samples[W0_BANDS[(w0 > 0) + (w0 >= 0.5)]] = [episode.won]
-    evidence, refutation = list(episode.game.seeds), None
-    for turn, before, after in zip(episode.turns, beliefs, beliefs[1:]):
+    samples[W0_BANDS[(w0 > 0) + (w0 >= 0.5)]] = [trajectory.won]
+    evidence, refutation = list(trajectory.game.seeds), None
+    for turn, before, after in zip(trajectory.turns, beliefs, beliefs[1:]):
         match turn.action:
             case Experiment(scene):
                 samples["repeats"].append(space.index(scene) in {space.index(known) for known, _ in evidence})
@@ -135,11 +136,11 @@ LABELS = {name: label for name, (label, _) in MEASURES.items()} | {
 
 def diagnose(run: RunFile) -> dict[str, Any]:
     prior, by_tier = run_prior(run), defaultdict(list)
-    for episode in run.episodes():
-        if episode.outcome != "unfinished":
-            beliefs = prior.beliefs(episode)
-            by_tier[episode.game.hidden.tier].append(
-                choice_samples(episode, beliefs) | _evidence_samples(episode, beliefs)
+    for trajectory in run.trajectories():
+        if trajectory.outcome != "unfinished":
+            beliefs = prior.beliefs(trajectory)
+            by_tier[trajectory.game.hidden.tier].append(
+                choice_samples(trajectory, beliefs) | _evidence_samples(trajectory, beliefs)
             )
 
     def summary(games: list[Samples], rates: Iterable[Summary]) -> Summary:

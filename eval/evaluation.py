@@ -10,25 +10,26 @@ from typing import Any
 
 import orjson
 
+from zendo_rl.core.seeding import digest
 from zendo_rl.errors import UserError
 from zendo_rl.eval.collect import collect_run, run_header
 from zendo_rl.eval.compare import Measured, Played, judge, measure
 from zendo_rl.eval.crossover import Experiments, crossover, given_evidence
 from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.exposure import EXPOSURES, TRAINED, exposures, is_held_out
+from zendo_rl.eval.findings import crossover_findings
 from zendo_rl.eval.folder import RESULTS_FILE, TRAINED_SET, EvaluationFolder, run_file_name
 from zendo_rl.eval.gamesets import GameSet, listed_games
 from zendo_rl.eval.intervals import mover_difference
-from zendo_rl.eval.reading import read_crossover
 from zendo_rl.eval.score import Result, Summary, rate, score
 from zendo_rl.files import locked
 from zendo_rl.game.dealing import fixed_games, shuffled
-from zendo_rl.game.episode import Episode, RuleClass
+from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.prior import Prior, benchmark
-from zendo_rl.game.seeding import digest
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.models.card import Card
 from zendo_rl.outputs import write_whole
-from zendo_rl.players.choose import Contestant
+from zendo_rl.players.loader import PlayerLoader
 from zendo_rl.rollout.runfile import CIRCUMSTANCES, RunFile
 
 DEFAULT_PRIORS = ("withheld-tuning", "unseen-pairs", "unseen-value", "compositions", "shifted", "literature")
@@ -36,7 +37,7 @@ DEFAULT_PRIORS = ("withheld-tuning", "unseen-pairs", "unseen-value", "compositio
 
 @dataclass
 class Evaluation:
-    contestants: Sequence[Contestant]
+    loaders: Sequence[PlayerLoader]
     benchmark_games: GameSet
     priors: Sequence[Prior]
     folder: Path | None  # by default, one named after the players and settings
@@ -48,13 +49,13 @@ class Evaluation:
 
     @cached_property
     def settings(self) -> str:
-        headers = [{k: v for k, v in c.header().items() if k not in CIRCUMSTANCES} for c in self.contestants]
+        headers = [{k: v for k, v in c.header().items() if k not in CIRCUMSTANCES} for c in self.loaders]
         priors = [(prior.name, prior.classes, prior.weights) for prior in self.priors]
         return digest(headers, self.benchmark_games.description, priors, self.classes_per_prior, self.seed)
 
     @cached_property
     def out(self) -> Path:
-        players = "+".join(player_names(self.contestants))[:80]
+        players = "+".join(player_names(self.loaders))[:80]
         return self.folder or Path("runs", "eval", f"{players}-{self.settings[:6]}")
 
     @cached_property
@@ -71,16 +72,16 @@ class Evaluation:
     @cached_property
     def files(self) -> EvaluationFolder:
         runs = {}
-        for name, contestant in zip(player_names(self.contestants), self.contestants):
-            twins = self._twins(contestant.checkpoint.card if contestant.checkpoint else Card())
+        for name, loader in zip(player_names(self.loaders), self.loaders):
+            twins = self._twins(loader.checkpoint.card if loader.checkpoint else Card())
             for set_name, games in (self.sets | {TRAINED_SET: _twin_games(twins) if twins else None}).items():
-                runs[run_file_name(name, set_name)] = games and run_header(contestant, games, self.seed)
+                runs[run_file_name(name, set_name)] = games and run_header(loader, games, self.seed)
         return EvaluationFolder(self.out, runs)
 
     def run(self) -> dict[str, Any]:
         # An endpoint may serve other weights under the same name, so its results are never reused.
-        served = any(contestant.backend == "http" for contestant in self.contestants)
-        files, sets, names = self.files, self.sets, player_names(self.contestants)
+        served = any(loader.backend == "http" for loader in self.loaders)
+        files, sets, names = self.files, self.sets, player_names(self.loaders)
         with locked(self.out / ".lock"):
             self._place = files.begin(self.overwrite, reusable=not served)
             results = self._results(names, sets)
@@ -100,7 +101,7 @@ class Evaluation:
                 )
 
     def _results(self, names: list[str], sets: dict[str, GameSet]) -> dict[str, Any]:
-        players = [self._player(name, contestant, sets) for name, contestant in zip(names, self.contestants)]
+        players = [self._player(name, loader, sets) for name, loader in zip(names, self.loaders)]
         return {
             "format": 1,
             "settings": self.settings,
@@ -112,23 +113,23 @@ class Evaluation:
     def _path(self, player: str, games: str) -> Path:
         return self._place / run_file_name(player, games)
 
-    def _play(self, name: str, contestant: Contestant, set_name: str, games: GameSet) -> RunFile:
-        collect_run(contestant, games, self._path(name, set_name), self.seed)
+    def _play(self, name: str, loader: PlayerLoader, set_name: str, games: GameSet) -> RunFile:
+        collect_run(loader, games, self._path(name, set_name), self.seed)
         return RunFile(self._path(name, set_name))
 
-    def _player(self, name: str, contestant: Contestant, sets: dict[str, GameSet]) -> Summary:
-        card = contestant.checkpoint.card if contestant.checkpoint else Card()
+    def _player(self, name: str, loader: PlayerLoader, sets: dict[str, GameSet]) -> Summary:
+        card = loader.checkpoint.card if loader.checkpoint else Card()
         summaries = {}
         for set_name, games in sets.items():
-            run = self._play(name, contestant, set_name, games)
-            own = list(map(_without_reasoning, run.episodes()))
+            run = self._play(name, loader, set_name, games)
+            own = list(map(_without_reasoning, run.trajectories()))
             if set_name not in self._given:
                 self._given[set_name] = given_evidence(list(games.games()), games.prior)
             results, malformed = crossover(
-                own, contestant.bare_player(games.prior), self._given[set_name], games.prior, self.seed
+                own, loader.bare_player(games.prior), self._given[set_name], games.prior, self.seed
             )
             exposure = exposures(games.classes, card)
-            gap = self._gap(name, contestant, card, own) if games is self.benchmark_games else None
+            gap = self._gap(name, loader, card, own) if games is self.benchmark_games else None
             parts = {}
             counts = Counter(exposure.values())
             for part in filter(counts.get, EXPOSURES):
@@ -136,7 +137,7 @@ class Evaluation:
                     condition: rate([r for r in played if exposure[r.rule] == part])
                     for condition, played in results.items()
                 }
-                parts[part] = {"conditions": conditions, "reading": read_crossover(conditions, gap)}
+                parts[part] = {"conditions": conditions, "reading": crossover_findings(conditions, gap)}
             summaries[set_name] = {
                 "file": run.path.name,
                 "score": score(run),
@@ -148,7 +149,7 @@ class Evaluation:
                 "gap": gap,
                 "behaviour": diagnose(run)["all"],
             }
-        folder = str(contestant.checkpoint.folder) if contestant.checkpoint else None
+        folder = str(loader.checkpoint.folder) if loader.checkpoint else None
         return {
             "name": name,
             "folder": folder,
@@ -167,13 +168,15 @@ class Evaluation:
             cls.rule: spare[cls.family].pop() for cls in self.benchmark_games.classes if spare[cls.family]
         }
 
-    def _gap(self, name: str, contestant: Contestant, card: Card, unseen: list[Episode]) -> Summary | None:
+    def _gap(
+        self, name: str, loader: PlayerLoader, card: Card, unseen: list[ZendoTrajectory]
+    ) -> Summary | None:
         """Trained classes against unseen ones, with as many of each family on both sides."""
         if not (twins := self._twins(card)):
             return None
-        run = self._play(name, contestant, TRAINED_SET, _twin_games(twins))
+        run = self._play(name, loader, TRAINED_SET, _twin_games(twins))
         on_trained = rate([Result.of_record(record) for record in run.records()])
-        on_unseen = rate([Result.of_episode(e) for e in unseen if e.game.hidden.rule in twins])
+        on_unseen = rate([Result.of_trajectory(e) for e in unseen if e.game.hidden.rule in twins])
         return {"trained": on_trained, "unseen": on_unseen, **_unpaired_difference(on_trained, on_unseen)}
 
     def _compare(self, names: list[str], sets: dict[str, GameSet]) -> list[Summary]:
@@ -189,10 +192,10 @@ class Evaluation:
         return judge(on_benchmark) + judge(on_priors)
 
 
-def _without_reasoning(episode: Episode) -> Episode:
+def _without_reasoning(trajectory: ZendoTrajectory) -> ZendoTrajectory:
     """It can be nearly all of a run file, and no figure needs it."""
-    turns = [replace(turn, reply=replace(turn.reply, reasoning="", rejected=())) for turn in episode.turns]
-    return replace(episode, turns=turns)
+    turns = [replace(turn, reply=replace(turn.reply, reasoning="", rejected=())) for turn in trajectory.turns]
+    return replace(trajectory, turns=turns)
 
 
 def _twin_games(twins: dict[str, RuleClass]) -> GameSet:
@@ -206,10 +209,10 @@ def _unpaired_difference(first: Summary, second: Summary) -> Summary:
     return {"estimate": a - b, "ci": mover_difference((a, first["ci"]), (b, second["ci"]))}
 
 
-def player_names(contestants: Sequence[Contestant]) -> list[str]:
+def player_names(loaders: Sequence[PlayerLoader]) -> list[str]:
     """The shortest endings of their paths that tell them apart, fit for file names."""
     paths = [
-        Path(c.checkpoint.name if c.checkpoint else c.spec.model or c.spec.player).parts for c in contestants
+        Path(c.checkpoint.name if c.checkpoint else c.spec.model or c.spec.player).parts for c in loaders
     ]
     for depth in range(1, max(map(len, paths)) + 1):
         names = ["-".join(parts[-depth:]).strip("/-") for parts in paths]

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from zendo_rl.game.episode import RuleClass
-from zendo_rl.game.rules import KEYWORDS, rule_words
+from zendo_rl.game.rules import KEYWORDS, RuleClass, rule_words
 from zendo_rl.models.card import Card
 
 TRAINED, UNSEEN, NEW_WORDS = "trained on", "never trained on", "needs new words"

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import orjson
 
+from zendo_rl.core.records import Record
 from zendo_rl.errors import UserError
 from zendo_rl.files import read_text
 from zendo_rl.outputs import Replacement
-from zendo_rl.rollout.records import Record
 from zendo_rl.rollout.runfile import check_run_file, is_run_file, run_differences
 
 RESULTS_FILE, REPORT_FILE = "results.json", "report.html"

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from zendo_rl.core.seeding import digest
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.errors import UserError
-from zendo_rl.eval.priors import prior_to_json, with_public_families
+from zendo_rl.eval.priors import prior_to_json
 from zendo_rl.game.dealing import fixed_games
-from zendo_rl.game.episode import Game, RuleClass
+from zendo_rl.game.env import Game
 from zendo_rl.game.prior import Prior, benchmark, check_tiers
-from zendo_rl.game.seeding import digest
+from zendo_rl.game.public_families import with_public_families
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.world import World
 from zendo_rl.models.card import by_world
 

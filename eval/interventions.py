@@ -6,31 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from zendo_rl.game.episode import SUBMISSION_COST, Episode, Malformed, Observation, Refusal, SentBack, Submit
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.dialects.base import Dialect
+from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.episode import SUBMISSION_COST, Malformed, Observation, Refusal, SentBack, Submit
 from zendo_rl.game.rules import RuleError
 from zendo_rl.game.space import space_of
 from zendo_rl.players.checks import Check, fits_evidence, must_wait, send_back
-from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.dialects.base import Dialect
 from zendo_rl.rollout.runfile import RunFile
 
 
-def is_right(rule: str, episode: Episode) -> bool:
-    space = space_of(episode.game.hidden.world)
+def is_right(rule: str, trajectory: ZendoTrajectory) -> bool:
+    space = space_of(trajectory.game.hidden.world)
     try:
-        return np.array_equal(space.evaluate(rule), space.truth(episode.game.hidden.rule))
+        return np.array_equal(space.evaluate(rule), space.truth(trajectory.game.hidden.rule))
     except RuleError:
         return False
 
 
-def check_effects(episodes: Iterable[Episode]) -> dict[str, Any]:
+def check_effects(trajectories: Iterable[ZendoTrajectory]) -> dict[str, Any]:
     """Counts within one run. Rescues and harm need its bare twin: see `against_bare`."""
     counts: Counter[str] = Counter()
     fired: dict[str, Counter[str]] = defaultdict(Counter)
-    for episode in episodes:
-        if episode.outcome == "unfinished":
+    for trajectory in trajectories:
+        if trajectory.outcome == "unfinished":
             continue
-        turns, end = episode.turns, episode.observations()[-1]
+        turns, end = trajectory.turns, trajectory.observations()[-1]
         replies = [
             reply
             for turn in turns
@@ -44,10 +45,10 @@ def check_effects(episodes: Iterable[Episode]) -> dict[str, Any]:
         )
         counts.update(
             games=1,
-            wins=episode.won,
+            wins=trajectory.won,
             delivered=sum(isinstance(turn.action, Submit) for turn in turns),
             refusals=sum(isinstance(turn.action, Refusal) for turn in turns),
-            lost_to_turns=not episode.won
+            lost_to_turns=not trajectory.won
             and end.submissions_left > 0
             and end.budget < SUBMISSION_COST <= end.budget + used,
             notes=sum(bool(turn.reply.note) for turn in turns),
@@ -57,7 +58,7 @@ def check_effects(episodes: Iterable[Episode]) -> dict[str, Any]:
         stopped = [(action.check, action.rule) for action in sent_back]
         stopped += [("gate", getattr(r.action, "rule", "")) for turn in turns for r in turn.reply.rejected]
         for check, rule in stopped:
-            fired[check].update(fired=1, false_alarms=is_right(rule, episode))
+            fired[check].update(fired=1, false_alarms=is_right(rule, trajectory))
     return {
         **{name: int(count) for name, count in counts.items()},
         "delivered_right": counts["wins"] / counts["delivered"] if counts["delivered"] else None,
@@ -81,7 +82,7 @@ def against_bare(bare: RunFile, checked: RunFile, tiers: Sequence[str] | None) -
     paired = before.keys() & after.keys()
     changes = Counter((before[id], after[id]) for id in paired)
     without, under = (
-        check_effects(e for e in run.episodes() if e.game.id in paired) for run in (bare, checked)
+        check_effects(e for e in run.trajectories() if e.game.id in paired) for run in (bare, checked)
     )
     for check in map(Check.parse, checked.header["checks"]):
         if check.name == "force":  # what it held back is only to be seen in the bare run
@@ -94,9 +95,9 @@ def against_bare(bare: RunFile, checked: RunFile, tiers: Sequence[str] | None) -
     )
 
 
-def first_firing(episode: Episode, check: Check, dialect: Dialect) -> tuple[int, str, str] | None:
+def first_firing(trajectory: ZendoTrajectory, check: Check, dialect: Dialect) -> tuple[int, str, str] | None:
     """The turn, the check and the rule. After it, a live game would have gone another way."""
-    for number, (seen, turn) in enumerate(zip(episode.observations(), episode.turns)):
+    for number, (seen, turn) in enumerate(zip(trajectory.observations(), trajectory.turns)):
         said = (
             dialect.read(turn.reply.text, seen.world) if isinstance(turn.action, Malformed) else turn.action
         )
@@ -120,8 +121,8 @@ def would_fire(run: RunFile, check: Check, only: Container[str] | None = None) -
     """Show and remind only add to the prompt, so they never fire."""
     dialect, games = DIALECTS[run.header.get("dialect", "compact")], 0
     fired: dict[str, Counter[str]] = defaultdict(Counter)
-    for episode in (e for e in run.episodes() if only is None or e.game.id in only):
+    for trajectory in (e for e in run.trajectories() if only is None or e.game.id in only):
         games += 1
-        if firing := first_firing(episode, check, dialect):
-            fired[firing[1]].update(fired=1, false_alarms=int(is_right(firing[2], episode)))
+        if firing := first_firing(trajectory, check, dialect):
+            fired[firing[1]].update(fired=1, false_alarms=int(is_right(firing[2], trajectory)))
     return {"games": games, "by_check": {name: dict(tally) for name, tally in fired.items()}}

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from zendo_rl.core.seeding import digest
 from zendo_rl.eval.diagnose import LABELS, diagnose
 from zendo_rl.eval.evaluation import RESULTS_FILE
+from zendo_rl.eval.findings import CONDITIONS
 from zendo_rl.eval.priors import run_prior
-from zendo_rl.eval.reading import CONDITIONS
 from zendo_rl.eval.score import score
 from zendo_rl.files import read_json_lines, read_text
 from zendo_rl.game.episode import Example
-from zendo_rl.game.seeding import digest
 from zendo_rl.models.card import METRICS_FILE
 from zendo_rl.outputs import write_whole
 from zendo_rl.rollout.runfile import RunFile
@@ -85,8 +85,8 @@ def _replays(run: RunFile) -> dict[str, Any]:
     ids = [record["id"] for record in run.records()]
     # Blind to outcomes, and alike for all players.
     chosen = set(heapq.nsmallest(MAX_REPLAYS, ids, key=digest))
-    for episode in (episode for episode in run.episodes() if episode.game.id in chosen):
-        hidden = episode.game.hidden
+    for trajectory in (trajectory for trajectory in run.trajectories() if trajectory.game.id in chosen):
+        hidden = trajectory.game.hidden
         worlds[hidden.tier] = hidden.world.values
         turns = [
             {
@@ -96,17 +96,17 @@ def _replays(run: RunFile) -> dict[str, Any]:
                 "reason": _clipped(getattr(turn.action, "reason", "") or turn.reply.note),
                 "reasoning": _clipped(turn.reply.reasoning),
             }
-            for turn in episode.turns
+            for turn in trajectory.turns
         ]
         games.append(
             {
                 "tier": hidden.tier,
                 "family": hidden.family,
                 "rule": hidden.rule,
-                "outcome": episode.outcome,
-                "seeds": [shown(seed) for seed in episode.game.seeds],
+                "outcome": trajectory.outcome,
+                "seeds": [shown(seed) for seed in trajectory.game.seeds],
                 "turns": [{key: value for key, value in turn.items() if value} for turn in turns],
-                "alive": [len(belief) for belief in prior.beliefs(episode)],
+                "alive": [len(belief) for belief in prior.beliefs(trajectory)],
             }
         )
     return {

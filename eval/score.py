@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from zendo_rl.core.records import Record
+from zendo_rl.core.trajectory import OUT_OF_CONTEXT
 from zendo_rl.eval.intervals import Estimate, korn_graubard, mean_of_tiers, mover, stratified_mean
-from zendo_rl.game.episode import OUT_OF_CONTEXT, Episode, RuleClass
+from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.prior import TIERS
-from zendo_rl.rollout.records import Record
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.rollout.runfile import RunFile
 
 HEADLINE_TIERS = TIERS[1:]  # T1 is diagnostic
@@ -33,8 +35,8 @@ class Result(NamedTuple):
         return Result(hidden.tier, hidden.family, hidden.rule, value)
 
     @staticmethod
-    def of_episode(episode: Episode) -> Result:
-        return Result.of_class(episode.game.hidden, _VALUES[episode.outcome])
+    def of_trajectory(trajectory: ZendoTrajectory) -> Result:
+        return Result.of_class(trajectory.game.hidden, _VALUES[trajectory.outcome])
 
     @staticmethod
     def of_record(record: Record) -> Result:

@@ -10,11 +10,11 @@ from rich.text import Text
 
 from zendo_rl.errors import printable
 from zendo_rl.eval.diagnose import LABELS, W0_BANDS
-from zendo_rl.eval.reading import COLUMNS
+from zendo_rl.eval.findings import COLUMNS
 from zendo_rl.eval.score import WITHHELD, Summary, score
-from zendo_rl.game.episode import Episode
-from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.dialects.base import answer_text
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.dialects.base import answer_text
+from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.rollout.runfile import RunFile
 
 
@@ -176,18 +176,18 @@ def print_evaluation(results: dict[str, Any]) -> None:
         print_table("Paired differences, in points", ["games", "", "difference", "p (Holm)", "verdict"], rows)
 
 
-def transcript(episode: Episode) -> str:
-    dialect, seen = DIALECTS["compact"], episode.observations()
+def transcript(trajectory: ZendoTrajectory) -> str:
+    dialect, seen = DIALECTS["compact"], trajectory.observations()
     lines = dialect.prompt(seen[0]).splitlines()
-    for turn, after in zip(episode.turns, seen[1:]):
+    for turn, after in zip(trajectory.turns, seen[1:]):
         answer = " ".join(answer_text(dialect, turn, after.world).split())[:300]
         lines.append(f"> {answer}  ->  {' '.join(dialect.prompt(after).split())}")
-    return printable("\n".join([*lines, f"{episode.outcome}; the rule was {episode.game.hidden.rule}"]))
+    return printable("\n".join([*lines, f"{trajectory.outcome}; the rule was {trajectory.game.hidden.rule}"]))
 
 
 def print_sample_game(run: RunFile) -> None:
-    if episode := next(run.episodes(), None):
-        print(f"\nA sample game ({printable(episode.game.hidden.tier)})\n{transcript(episode)}")
+    if trajectory := next(run.trajectories(), None):
+        print(f"\nA sample game ({printable(trajectory.game.hidden.tier)})\n{transcript(trajectory)}")
 
 
 def print_run(run: RunFile) -> None:

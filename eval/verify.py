@@ -1,19 +1,19 @@
 """Replaying a run file against the engine."""
 
+from zendo_rl.core.seeding import digest
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.exclusions import recorded_exclusions
 from zendo_rl.errors import UserError, located
 from zendo_rl.eval.priors import run_prior
 from zendo_rl.game.dealing import fingerprint
-from zendo_rl.game.env import ZendoEnv
-from zendo_rl.game.episode import Episode, Experiment, Malformed, Observation, Refusal, SentBack, Submit, Turn
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.dialects.base import Dialect
+from zendo_rl.game.env import ZendoEnv, ZendoTrajectory
+from zendo_rl.game.episode import Experiment, Malformed, Observation, Refusal, SentBack, Submit, Turn
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.rules import RuleError, parse_rule
-from zendo_rl.game.seeding import digest
 from zendo_rl.game.space import space_of
 from zendo_rl.players.checks import Check, fits_evidence, send_back, shown
-from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.dialects.base import Dialect
 from zendo_rl.rollout.runfile import RunFile
 
 
@@ -25,12 +25,12 @@ def verify(run: RunFile) -> int:
     prior = Curriculum(excluded=recorded_exclusions(run)).prior if header.get("excluded") else run_prior(run)
     # A training run's belief depends on what it excluded, which older files don't hold.
     exact_notices = planned.get("set") != "train" or "excluded" in header
-    for episode in run.episodes():
-        game = episode.game
+    for trajectory in run.trajectories():
+        game = trajectory.game
         with located(f"{run.path}, game {game.id}"):
-            _replay(episode, DIALECTS.get(header.get("dialect", "")))
+            _replay(trajectory, DIALECTS.get(header.get("dialect", "")))
             if checks:
-                _replay_checks(episode, checks, prior.public, exact_notices)
+                _replay_checks(trajectory, checks, prior.public, exact_notices)
             if planned and game.id.rpartition("#")[2] != fingerprint(game.hidden, game.seeds):
                 raise UserError("its rule, tier, family or seeds are not those it was dealt")
         ids.append(game.id)
@@ -40,16 +40,16 @@ def verify(run: RunFile) -> int:
     return len(ids)
 
 
-def _replay(episode: Episode, dialect: Dialect | None) -> None:
-    world = episode.game.hidden.world
-    space, env = space_of(world), ZendoEnv(episode.game)
-    truth = space.truth(episode.game.hidden.rule)
-    if [(label, space.label(truth, scene)) for scene, label in episode.game.seeds] != [
+def _replay(trajectory: ZendoTrajectory, dialect: Dialect | None) -> None:
+    world = trajectory.game.hidden.world
+    space, env = space_of(world), ZendoEnv(trajectory.game)
+    truth = space.truth(trajectory.game.hidden.rule)
+    if [(label, space.label(truth, scene)) for scene, label in trajectory.game.seeds] != [
         (True, True),
         (False, False),
     ]:
         raise UserError("the seeds are not one positive and one negative scene under the rule")
-    for number, turn in enumerate(episode.turns, 1):
+    for number, turn in enumerate(trajectory.turns, 1):
         with located(f"turn {number}"):
             if env.outcome:
                 raise UserError("the game was already over")
@@ -69,8 +69,8 @@ def _replay(episode: Episode, dialect: Dialect | None) -> None:
                 and not space.contradicted(turn.action.rule, [turn.example])
             ):
                 raise UserError("the counterexample doesn't refute the submission")
-    outcome = env.episode(episode.error).outcome
-    if outcome != episode.outcome:
+    outcome = env.trajectory(trajectory.error).outcome
+    if outcome != trajectory.outcome:
         raise UserError(f"the outcome should be {outcome}")
 
 
@@ -97,8 +97,10 @@ def _parses(rule: str, seen: Observation) -> bool:
     return True
 
 
-def _replay_checks(episode: Episode, checks: dict[str, int], prior: Prior, exact_notices: bool) -> None:
-    for number, (seen, turn) in enumerate(zip(episode.observations(), episode.turns), 1):
+def _replay_checks(
+    trajectory: ZendoTrajectory, checks: dict[str, int], prior: Prior, exact_notices: bool
+) -> None:
+    for number, (seen, turn) in enumerate(zip(trajectory.observations(), trajectory.turns), 1):
         expected, action = shown(seen._replace(forced=None), checks, prior), turn.action
         agrees = (expected.forced == "experiment") == (seen.forced == "experiment")
         agrees &= expected.notice == seen.notice or not exact_notices

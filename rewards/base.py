@@ -1,10 +1,10 @@
-"""What a reward is: a pure function of an episode and the belief before each turn."""
+"""What a reward is: a pure function of a trajectory and the belief before each turn."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from zendo_rl.game.belief import Belief
-from zendo_rl.game.episode import Episode
+from zendo_rl.game.env import ZendoTrajectory
 
 PerTurn = Sequence[float | None]  # None where the reward has nothing to say
 
@@ -19,7 +19,7 @@ class Decisions(NamedTuple):
 
 # One number is for the whole game. A list has one for each turn's whole reply.
 Score = float | PerTurn | Decisions
-Reward = Callable[[Episode, Sequence[Belief]], Score]
+Reward = Callable[[ZendoTrajectory, Sequence[Belief]], Score]
 
 
 def total(score: Score) -> float:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from zendo_rl.game.belief import Belief
-from zendo_rl.game.episode import SUBMISSION_COST, Episode, Experiment, Malformed, Observation, Submit, Turn
+from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.episode import SUBMISSION_COST, Experiment, Malformed, Observation, Submit, Turn
 from zendo_rl.rewards.base import Decisions
 from zendo_rl.settings import Settings
 
@@ -18,21 +19,22 @@ class StopReward(Settings):
     experiment_cost: float = Field(default=0.02, gt=0, lt=1)
     bits_per_experiment: float = Field(default=0.5, gt=0)  # what the policy assumed for going on gains
     second_submission: float = Field(default=0.25, ge=0, lt=1)  # its chance to rescue a wrong first one
-    settled: float = Field(default=0.99, gt=0, le=1)  # the top posterior that counts as certain
+    # The top posterior that counts as certain. Recipes of 0.1.0 call it `settled`.
+    certain: float = Field(default=0.99, gt=0, le=1, validation_alias=AliasChoices("certain", "settled"))
 
-    def __call__(self, episode: Episode, beliefs: Sequence[Belief]) -> Decisions:
-        moments = list(zip(episode.turns, episode.observations(), beliefs))
+    def __call__(self, trajectory: ZendoTrajectory, beliefs: Sequence[Belief]) -> Decisions:
+        moments = list(zip(trajectory.turns, trajectory.observations(), beliefs))
         choice = [self.choice(turn, seen, belief.top) for turn, seen, belief in moments]
-        if not isinstance(episode.turns[-1].action, Submit):
+        if not isinstance(trajectory.turns[-1].action, Submit):
             choice[-1] = FORFEIT
         return Decisions(
             choice,
             content=[self.rule(turn, belief) for turn, _, belief in moments],
-            reply=[MALFORMED * isinstance(turn.action, Malformed) for turn in episode.turns],
+            reply=[MALFORMED * isinstance(turn.action, Malformed) for turn in trajectory.turns],
         )
 
     def submit_value(self, top: float, seen: Observation) -> float:
-        if top >= self.settled:
+        if top >= self.certain:
             return 1.0
         has_second = seen.submissions_left > 1 and seen.budget >= 2 * SUBMISSION_COST
         return top + (1 - top) * self.second_submission * has_second
@@ -41,7 +43,7 @@ class StopReward(Settings):
         """Of the best number of further experiments, each paid for, and then submitting."""
         if seen.spare_experiments < 1:
             return 0.0
-        bits_missing = math.log2(self.settled / top) if top else math.inf
+        bits_missing = math.log2(self.certain / top) if top else math.inf
         enough = max(1, math.ceil(min(seen.spare_experiments, bits_missing / self.bits_per_experiment)))
         return max(
             self.submit_value(

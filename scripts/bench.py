@@ -47,7 +47,7 @@ def measure(name: str, checkpoint: Checkpoint | None) -> dict[str, Any]:
 def trained_tiny_model(given: str | None) -> Checkpoint:
     default = Path("runs/quickstart/sft")
     if not given and not (default / "zendo.json").exists():
-        from zendo_rl.train.pipeline import Pipeline
+        from zendo_rl.pipeline.run import Pipeline
         from zendo_rl.train.recipe import load_recipe
 
         print(f"{default} is missing, so it is made first.", file=sys.stderr)

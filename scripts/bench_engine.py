@@ -11,13 +11,13 @@ from statistics import median
 from typing import Any
 
 from zendo_rl.data.curriculum import Curriculum
+from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.prior import TIER_WORLDS, benchmark
 from zendo_rl.game.space import space_of
 from zendo_rl.game.world import BASE_WORLD
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rollout.collector import play
-from zendo_rl.rollout.dialects import DIALECTS
 
 COMMAND = [sys.executable, "-c", "from zendo_rl.cli.main import main; main()"]
 
@@ -31,10 +31,10 @@ def seconds(work: Callable[[], object]) -> float:
 def _play(strategy: str, count: int, tiers: list[str], with_beliefs: bool) -> int:
     games, experiments = Curriculum(dict.fromkeys(tiers, 1.0)).games("bench"), 0
     player = ScriptedPlayer(STRATEGIES[strategy], benchmark(), DIALECTS["compact"])
-    for episode in play(map(games.__getitem__, range(count)), player):
+    for trajectory in play(map(games.__getitem__, range(count)), player):
         if with_beliefs:
-            benchmark().beliefs(episode)
-        experiments += sum(turn.action.kind == "experiment" for turn in episode.turns)
+            benchmark().beliefs(trajectory)
+        experiments += sum(turn.action.kind == "experiment" for turn in trajectory.turns)
     return experiments
 
 

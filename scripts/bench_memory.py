@@ -74,7 +74,8 @@ def sampler(tokens: int) -> str:
     """One game of this length among 63 short ones, and then 64 short ones."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    from zendo_rl.rollout.samplers.base import Request, Sampling
+    from zendo_rl.models.sampling import Sampling
+    from zendo_rl.rollout.samplers.base import Request
     from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 
     shape = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -82,17 +83,19 @@ def sampler(tokens: int) -> str:
     playing = TorchSampler(model.eval(), Sampling(), 64)
 
     def cache_after(prompts: dict[int, list[int]]) -> float:
-        requests = [Request(seat, ids, 0, frozenset(), 2, random.Random(0)) for seat, ids in prompts.items()]
+        requests = [
+            Request(play_id, ids, 0, frozenset(), 2, random.Random(0)) for play_id, ids in prompts.items()
+        ]
         for request in requests:
             playing.submit(request)
         while not all(request.sampled and request.done for request in requests):
             playing.finished()
         return sum(tensor.nbytes for tensor in playing._cache._by_position.values()) / 1e6
 
-    during = cache_after({seat: [seat] * (100 if seat else tokens) for seat in range(64)})
-    for seat in range(64):
-        playing.release(seat)
-    after = cache_after({seat: [seat] * 100 for seat in range(64)})
+    during = cache_after({play_id: [play_id] * (100 if play_id else tokens) for play_id in range(64)})
+    for play_id in range(64):
+        playing.release(play_id)
+    after = cache_after({play_id: [play_id] * 100 for play_id in range(64)})
     return f"cache {during:,.0f} MB, then {after:,.0f} MB"
 
 

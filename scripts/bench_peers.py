@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
-from zendo_rl.rollout.collector import Seat
+from zendo_rl.rollout.collector import PlayId
 from zendo_rl.rollout.samplers.base import Request
 
 
@@ -21,7 +21,7 @@ class Stateless:
     def submit(self, request: Request) -> None:
         self.waiting.append(request)
 
-    def release(self, seat: Seat) -> None:
+    def release(self, play_id: PlayId) -> None:
         pass
 
 

@@ -7,16 +7,17 @@ from typing import Any
 
 from bench_peers import Continuous, LockStep, MlxOneByOne
 
+from zendo_rl.core.trajectory import Reply
 from zendo_rl.data.curriculum import Curriculum
+from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.env import ZendoEnv
-from zendo_rl.game.episode import Reply
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.sampling import Sampling
 from zendo_rl.models.torch_model import load_for_play
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import collect
-from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.prompter import ZendoPrompter
-from zendo_rl.rollout.samplers.base import Sampler, Sampling
+from zendo_rl.rollout.samplers.base import Sampler
 from zendo_rl.rollout.samplers.load import load_backend
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 
@@ -39,12 +40,12 @@ def timed(
     player = ModelPlayer(sampler, ZendoPrompter(checkpoint.chat(False), DIALECTS["compact"]), sampling)
     envs = [(number, env(GAMES[number])) for number in range(sampler.capacity)]
     started = time.perf_counter()
-    replies = {game.seat: [reply.text for reply in game.replies] for game in collect(envs, player)}
+    replies = {game.play_id: [reply.text for reply in game.replies] for game in collect(envs, player)}
     return len(envs) / (time.perf_counter() - started), replies
 
 
 def against(ours: Timed, peer: Timed, least_same: float = 0.98) -> dict[str, Any]:
-    same = sum(ours[1][seat] == replies for seat, replies in peer[1].items()) / len(ours[1])
+    same = sum(ours[1][play_id] == replies for play_id, replies in peer[1].items()) / len(ours[1])
     if same < least_same:
         raise RuntimeError(f"only {same:.0%} of the games were the same on both sides")
     return {"ours": ours[0], "peer": peer[0], "unit": "games/s", "same_games": same}

@@ -104,7 +104,7 @@ def grpo_step(checkpoint: Checkpoint) -> dict[str, Any]:
             sampler.temperature = 1.0
             played = sorted(
                 collect(enumerate(envs), ModelPlayer(sampler, ours.task.prompter, ours.sampling)),
-                key=lambda r: r.seat,
+                key=lambda r: r.play_id,
             )
             trainer.model.train()
             stock_wins.extend(float(env.outcome == "win") for env in envs)

@@ -17,24 +17,24 @@ from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import percent, print_table
 from zendo_rl.files import CONFIGS, read_json_lines, read_yaml
 from zendo_rl.game.belief import Belief
-from zendo_rl.game.episode import Episode
+from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.models.card import METRICS_FILE
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.hardware import torch_device
+from zendo_rl.models.tiny import tiny_parts
+from zendo_rl.pipeline.run import Pipeline
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.grpo import rows_as_batch
-from zendo_rl.train.pipeline import Pipeline
 from zendo_rl.train.recipe import load_recipe
 from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.stage import build_trainer
-from zendo_rl.train.tiny import tiny_parts
 
 QWEN_2B = read_yaml(CONFIGS / "shapes" / "qwen3.5-2b.yaml")
 
 
-def even_tokens(episode: Episode, beliefs: Sequence[Belief]) -> float:
+def even_tokens(trajectory: ZendoTrajectory, beliefs: Sequence[Belief]) -> float:
     """Random weights never win, and groups without signal are skipped. This gives every group some."""
-    replies = [turn.reply.tokens for turn in episode.turns if turn.reply.tokens]
+    replies = [turn.reply.tokens for turn in trajectory.turns if turn.reply.tokens]
     return sum(reply.ids[position] % 2 == 0 for reply in replies for position in reply.positions) / 100
 
 

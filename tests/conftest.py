@@ -34,7 +34,7 @@ def random_models(tmp_path_factory):
     """A random model of each architecture; Qwen's have their real chat templates."""
     from support import SHAPES
 
-    from zendo_rl.train.tiny import save_tiny
+    from zendo_rl.models.tiny import save_tiny
 
     root = tmp_path_factory.mktemp("random")
     for name, shape in SHAPES.items():

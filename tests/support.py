@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 
 from zendo_rl.cli.main import main
+from zendo_rl.core.trajectory import Reply
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.eval.gamesets import evaluation_games
-from zendo_rl.game.episode import Reply
+from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.prior import benchmark
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rollout.collector import play
-from zendo_rl.rollout.dialects import DIALECTS
 
 ROOT = Path(__file__).parent.parent
 SMALL_RECIPE = ROOT / "tests" / "small.yaml"
@@ -52,9 +52,9 @@ SHAPES = {
 NOISE = {"support:noise": 1}
 
 
-def noise(episode, beliefs):
+def noise(trajectory, beliefs):
     """A reward that tells games apart even where none is won."""
-    return sum(sum(turn.reply.text.encode()) for turn in episode.turns) % 10 / 10
+    return sum(sum(turn.reply.text.encode()) for turn in trajectory.turns) % 10 / 10
 
 
 def reference(name):
@@ -108,8 +108,8 @@ def played(strategy, games, **options):
     return list(play(games, scripted(strategy, **options)))
 
 
-def beliefs_of(episode):
-    return benchmark().beliefs(episode)
+def beliefs_of(trajectory):
+    return benchmark().beliefs(trajectory)
 
 
 class Talker:
@@ -120,14 +120,14 @@ class Talker:
     def __init__(self, say, dialect="compact"):
         self.say, self.dialect, self.rng = say, DIALECTS[dialect], random.Random(0)
 
-    def ask(self, seat, observation):
+    def ask(self, play_id, observation):
         text = self.say(observation, self.rng)
-        self.answer = seat, Reply(self.dialect.read(text, observation.world), text)
+        self.answer = play_id, Reply(self.dialect.read(text, observation.world), text)
 
     def answers(self):
         return [self.answer]
 
-    def leave(self, seat):
+    def leave(self, play_id):
         pass
 
 

@@ -1,1 +1,1 @@
-"""Training: SFT, GRPO, and the models they start from."""
+"""Training: recipes, and the SFT, distillation and GRPO trainers."""

@@ -20,9 +20,9 @@ from trl import SFTTrainer
 from zendo_rl.data.advised import BELIEF_FEATURES
 from zendo_rl.errors import UserError
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.tasks.zendo_rounds import Round, Rounds
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.recipe import TINY, Stage
-from zendo_rl.train.rounds import Round, Rounds
 from zendo_rl.train.setup_stage import StageSetup
 
 _TOKEN_LOSSES = {"experiment": 1.0, "naming": 1.0, "check": 2.0}

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from zendo_rl.core.rows import Row
+from zendo_rl.core.seeding import seed_of
 from zendo_rl.errors import UserError
 from zendo_rl.eval.diagnose import Samples, behaviour, pooled
-from zendo_rl.game.seeding import seed_of
 from zendo_rl.game.world import World
-from zendo_rl.rewards.credit import Row, game_rows, group_advantages
+from zendo_rl.rewards.advantages import group_advantages
+from zendo_rl.rewards.credit import game_rows
 from zendo_rl.rollout.collector import Player, Rollout, collect
-from zendo_rl.train.tasks import Task
+from zendo_rl.tasks.zendo import Task
 
 
 @dataclass
@@ -39,10 +41,10 @@ def play_round(
 ) -> Round:
     """With `merge`, identical games train as one row with their advantages summed."""
     groups = {number: task.group(number, size) for number in numbers}
-    seats = {
+    by_play_id = {
         seed_of("rollout", seed, n, copy): env for n, envs in groups.items() for copy, env in enumerate(envs)
     }
-    played = {id(rollout.env): rollout for rollout in collect(seats.items(), player)}
+    played = {id(rollout.env): rollout for rollout in collect(by_play_id.items(), player)}
     rows, tally = [], Tally()
     for envs in groups.values():
         # A game that outgrew its context is judged as it stands. Leaving it out would excuse rambling.
@@ -58,7 +60,7 @@ def play_round(
         tally.read_tokens += sum(len(row.ids) for row in group_rows)
         rows += _merged(useful) if merge else useful
     tally.trained_tokens = sum(len(row.ids) for row in rows)
-    return Round(rows, tally, next(iter(seats.values())))
+    return Round(rows, tally, next(iter(by_play_id.values())))
 
 
 def _group_rows(task: Task, rollouts: list[Rollout[Any]], scale: bool, tally: Tally) -> list[Row]:

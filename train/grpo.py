@@ -23,21 +23,21 @@ from torch import Tensor
 from trl import GRPOTrainer
 from trl.trainer.utils import use_adapter
 
+from zendo_rl.core.rows import Row
 from zendo_rl.errors import UserError
 from zendo_rl.models.checkpoint import context_length
 from zendo_rl.models.probe import ROUNDED, check_error
+from zendo_rl.models.sampling import Sampling
 from zendo_rl.models.torch_model import evaluating
 from zendo_rl.players.model import ModelPlayer
-from zendo_rl.rewards.credit import Row
-from zendo_rl.rewards.mix import build_rewards
-from zendo_rl.rollout.samplers.base import Sampling
+from zendo_rl.rewards.weighted import build_rewards
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.rollout.samplers.vllm_sampler import check_vllm_sampling
+from zendo_rl.tasks.zendo import OutsideTask, Task, ZendoTask
 from zendo_rl.train.groups import Round, play_round, round_metrics
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.logprobs import token_logprobs
 from zendo_rl.train.setup_stage import StageSetup
-from zendo_rl.train.tasks import OutsideTask, Task, ZendoTask
 from zendo_rl.train.vllm_rollouts import TrlVllmSampler
 
 
@@ -249,6 +249,6 @@ def grpo_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) 
 
 
 if __name__ == "__main__":
-    from zendo_rl.train.launch import launch
+    from zendo_rl.cli.launch import launch
 
     launch("grpo")

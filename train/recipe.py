@@ -14,11 +14,11 @@ from zendo_rl.files import CONFIGS, find_file, read_yaml
 from zendo_rl.game.prior import TIERS, check_tiers
 from zendo_rl.models.card import CARD_FILE
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.players.choose import PlayerSpec
+from zendo_rl.models.sampling import Sampling
+from zendo_rl.players.loader import PlayerSpec
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.privacy import public
-from zendo_rl.rewards.mix import build_rewards
-from zendo_rl.rollout.samplers.base import Sampling
+from zendo_rl.rewards.weighted import build_rewards
 from zendo_rl.settings import Settings
 from zendo_rl.train.flags import as_list, set_dotted
 from zendo_rl.train.trl_keys import OBEYED, checked_trl_keys, trl_defaults

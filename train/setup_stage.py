@@ -11,14 +11,14 @@ from transformers import set_seed
 
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.exclusions import inherited_exclusions, recorded_exclusions
-from zendo_rl.data.prior_files import load_excluded, load_prior
 from zendo_rl.errors import UserError
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.prior_files import load_excluded, load_prior
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.models.card import Card, by_world
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.torch_model import load_torch_model, weightless_model
 from zendo_rl.players.strategies import STRATEGIES
-from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.prompter import ZendoPrompter
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.muon import Muon
 from zendo_rl.train.recipe import STUDENT, TINY, Lora, Source, Stage

@@ -18,7 +18,7 @@ from zendo_rl.data.dataset import IGNORED, describe, pad_batch, token_dataset
 from zendo_rl.data.traces import Trace, read_traces
 from zendo_rl.eval.collect import collect_run
 from zendo_rl.eval.gamesets import training_games
-from zendo_rl.players.choose import Contestant
+from zendo_rl.players.loader import PlayerLoader
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.logprobs import token_logprobs
@@ -68,7 +68,7 @@ def collect_traces(setup: StageSetup) -> None:
             spec.player, spec.dialect = setup.start.name, setup.card.dialect
             spec.backend = spec.backend or "torch"
         games = training_games(setup.curriculum, f"{stage.name}-{stage.seed}-{number}", source.games)
-        collect_run(Contestant(spec), games, _trace_file(setup, number, source), stage.seed)
+        collect_run(PlayerLoader(spec), games, _trace_file(setup, number, source), stage.seed)
 
 
 def _traces(setup: StageSetup, ledger: Ledger, counts: Counter[str]) -> Iterator[Trace]:
@@ -118,6 +118,6 @@ def sft_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -
 
 
 if __name__ == "__main__":
-    from zendo_rl.train.launch import launch
+    from zendo_rl.cli.launch import launch
 
     launch("sft")

@@ -11,6 +11,7 @@ from zendo_rl.eval.diagnose import behaviour, choice_samples, pooled
 from zendo_rl.eval.gamesets import GameSet, evaluation_games
 from zendo_rl.eval.score import Result, summarise
 from zendo_rl.eval.tables import transcript
+from zendo_rl.models.piece_embeddings import PieceEmbeddings
 from zendo_rl.models.torch_model import own_probe, weightless_model
 from zendo_rl.players.guessing import model_player
 from zendo_rl.rollout.collector import play
@@ -21,7 +22,6 @@ from zendo_rl.train.distil import distil_trainer
 from zendo_rl.train.divergence import DivergenceGuard
 from zendo_rl.train.grpo import GameTrainer, grpo_trainer
 from zendo_rl.train.ledger import Ledger, last_checkpoint
-from zendo_rl.train.piece_embeddings import PieceEmbeddings
 from zendo_rl.train.recipe import Stage
 from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.sft import collect_traces, sft_trainer
@@ -105,12 +105,14 @@ def _play_dev(trainer: Any, setup: StageSetup) -> tuple[dict[str, float], str]:
         partial(TorchSampler, model, sampling, setup.start.default_capacity), setup.prompter, sampling
     )
     with trainer.accelerator.autocast():
-        episodes = list(play(games.games(), player))
+        trajectories = list(play(games.games(), player))
     model.train()
-    score = summarise([Result.of_episode(episode) for episode in episodes], games.header())
-    samples = pooled(choice_samples(e, games.prior.beliefs(e)) for e in episodes if e.outcome != "unfinished")
+    score = summarise([Result.of_trajectory(trajectory) for trajectory in trajectories], games.header())
+    samples = pooled(
+        choice_samples(e, games.prior.beliefs(e)) for e in trajectories if e.outcome != "unfinished"
+    )
     rates = {
         name: part["estimate"] for name, part in [*score["tiers"].items(), ("headline", score["headline"])]
     }
     metrics = {f"dev/{name}": value for name, value in (behaviour(samples) | rates).items()}
-    return metrics, transcript(episodes[0])
+    return metrics, transcript(trajectories[0])

@@ -4,7 +4,7 @@ from typing import Any
 
 from accelerate.utils import gather_object
 
-from zendo_rl.rollout.collector import Seat
+from zendo_rl.rollout.collector import PlayId
 from zendo_rl.rollout.samplers.base import Request
 
 
@@ -27,7 +27,7 @@ class TrlVllmSampler:
         self._round(requests)
         return requests
 
-    def release(self, seat: Seat) -> None:
+    def release(self, play_id: PlayId) -> None:
         pass
 
     def wait_for_other_processes(self) -> None:

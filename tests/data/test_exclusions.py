@@ -8,9 +8,9 @@ from datasets import load_from_disk
 from support import cli, cli_error, cli_json, lines, write_lines
 
 from zendo_rl.data.curriculum import Curriculum
-from zendo_rl.data.prior_files import load_excluded
 from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.game.prior import benchmark
+from zendo_rl.game.prior_files import load_excluded
 
 
 def first_rule(tier, split):
@@ -79,8 +79,8 @@ def test_a_reply_that_quotes_a_reserved_rule_is_no_target(place):
     for teacher in (None, "scientist"):
         keep = TraceFilter(reasoning=True, teacher=teacher)
         quoting = {
-            episode.game.id
-            for episode, lessons in read_traces(Path("run.jsonl"), keep, curriculum, Counter())
+            trajectory.game.id
+            for trajectory, lessons in read_traces(Path("run.jsonl"), keep, curriculum, Counter())
             if lessons[position].target is lessons[position].played
         }
         assert quoting <= {"a training rule"} if teacher else quoting == {"a training rule"}

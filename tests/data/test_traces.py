@@ -5,20 +5,20 @@ from pathlib import Path
 import pytest
 from support import cli, cli_error, lines, write_lines
 
+from zendo_rl.core.chat import ChatFormat
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.dataset import IGNORED, pad_batch, token_dataset
-from zendo_rl.data.prior_files import load_prior
 from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.errors import UserError
+from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.episode import Submit
 from zendo_rl.game.prior import benchmark
+from zendo_rl.game.prior_files import load_prior
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.space import space_of
 from zendo_rl.game.world import BASE_WORLD, ROW_WORLD
+from zendo_rl.models.tiny import tiny_tokenizer
 from zendo_rl.players.scientist import Scientist
-from zendo_rl.rollout.chat import ChatFormat
-from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.prompter import ZendoPrompter
-from zendo_rl.train.tiny import tiny_tokenizer
 
 CHAT = ChatFormat(tiny_tokenizer())
 RUN = Path("run.jsonl")

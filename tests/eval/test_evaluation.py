@@ -108,7 +108,7 @@ def imports(code):
 
 
 def test_training_code_does_not_import_the_ideal_player():
-    loaded = imports("import zendo_rl.train.launch")
+    loaded = imports("import zendo_rl.cli.launch")
     assert "zendo_rl.rewards.stop" in loaded and "zendo_rl.eval.crossover" not in loaded
 
 

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 from support import cli, cli_error, cli_json, lines
 
-from zendo_rl.data.prior_files import load_prior
-from zendo_rl.eval.priors import with_public_families
 from zendo_rl.files import CONFIGS
+from zendo_rl.game.prior_files import load_prior
+from zendo_rl.game.public_families import with_public_families
 from zendo_rl.game.world import BASE_WORLD
 
 RULES = "(exists x0 (= (color x0) RED))\n(even (count x0 true))\n"

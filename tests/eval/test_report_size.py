@@ -44,14 +44,14 @@ def test_a_long_curve_is_thinned_and_keeps_its_end():
 
 
 def test_an_evaluation_keeps_no_reasoning_in_memory(monkeypatch):
-    kept, crossover, episodes = [], evaluation.crossover, RunFile.episodes
+    kept, crossover, trajectories = [], evaluation.crossover, RunFile.trajectories
 
     def with_reasoning(run):
-        for episode in episodes(run):
-            episode.turns[0].reply.reasoning = "hmm"
-            yield episode
+        for trajectory in trajectories(run):
+            trajectory.turns[0].reply.reasoning = "hmm"
+            yield trajectory
 
-    monkeypatch.setattr(RunFile, "episodes", with_reasoning)
+    monkeypatch.setattr(RunFile, "trajectories", with_reasoning)
     monkeypatch.setattr(evaluation, "crossover", lambda own, *rest: kept.extend(own) or crossover(own, *rest))
     cli("eval", "hasty", "--tiers", "T2", "--first", 2, "--out", "found", "--priors")
-    assert kept and not any(turn.reply.reasoning for episode in kept for turn in episode.turns)
+    assert kept and not any(turn.reply.reasoning for trajectory in kept for turn in trajectory.turns)

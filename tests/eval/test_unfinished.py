@@ -7,15 +7,15 @@ from types import SimpleNamespace
 import pytest
 from support import Talker, cli, cli_error, cli_json, dev_games, lines, played, write_lines
 
+from zendo_rl.core.trajectory import OUT_OF_CONTEXT
 from zendo_rl.eval.compare import NO_VERDICT
 from zendo_rl.eval.crossover import crossover
 from zendo_rl.eval.score import Result, bounds, rate
-from zendo_rl.game.episode import OUT_OF_CONTEXT
 from zendo_rl.game.prior import benchmark
 from zendo_rl.players.scripted import ScriptedPlayer
-from zendo_rl.rollout.collector import Failure, seat_for
-from zendo_rl.study.outcomes import Outcome
+from zendo_rl.rollout.collector import Failure, play_id_for
 from zendo_rl.study.report import _comparison_row, _stage_row
+from zendo_rl.study.results import StageResult
 
 
 def collected(player, tiers="T2,T3"):
@@ -96,8 +96,8 @@ def test_verify_accepts_no_other_loss_without_a_move():
 
 def test_running_out_of_context_loses_in_the_crossover():
     class Cramped(Talker):
-        def ask(self, seat, observation):
-            self.answer = seat, Failure(OUT_OF_CONTEXT)
+        def ask(self, play_id, observation):
+            self.answer = play_id, Failure(OUT_OF_CONTEXT)
 
     own = played("scientist", dev_games("T2")[:4])
     given = {name: {e.game.id: [] for e in own} for name in ("seeds", "scientist", "bayes", "shuffled")}
@@ -119,10 +119,12 @@ def test_replies_cut_at_the_cap_are_said_beside_the_score():
 
 def test_eval_and_studies_name_no_winner_where_a_backend_failed(monkeypatch):
     answers = ScriptedPlayer.answers
-    failing = {seat_for(dev_games("T2")[0], 0)}
+    failing = {play_id_for(dev_games("T2")[0], 0)}
 
     def with_failures(player):
-        return [(seat, Failure("down") if seat in failing else reply) for seat, reply in answers(player)]
+        return [
+            (play_id, Failure("down") if play_id in failing else reply) for play_id, reply in answers(player)
+        ]
 
     monkeypatch.setattr(ScriptedPlayer, "answers", with_failures)
     results = cli_json("eval", "seed-only", "scientist", "--tiers", "T2", "--priors", "--out", "eval")
@@ -134,7 +136,7 @@ def test_eval_and_studies_name_no_winner_where_a_backend_failed(monkeypatch):
 
     def outcome(player):
         games = lines(f"eval/{player['name']}.dev.jsonl")[1:]
-        return Outcome(player["sets"], {game["id"]: Result.of_record(game) for game in games}, 1.0, 1)
+        return StageResult(player["sets"], {game["id"]: Result.of_record(game) for game in games}, 1.0, 1)
 
     plan = SimpleNamespace(tiers=["T2"], games=60, seeds_of=lambda *_: [0, 1], start_of=lambda _: None)
     outcomes = {player["name"]: dict.fromkeys((0, 1), outcome(player)) for player in results["players"]}

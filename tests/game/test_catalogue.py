@@ -5,10 +5,10 @@ from statistics import fmean, median
 import pytest
 from support import dev_games, played
 
+from zendo_rl.core.seeding import digest, stream
 from zendo_rl.game.dealing import deal
 from zendo_rl.game.overlap import ClassSet, class_key
 from zendo_rl.game.prior import benchmark
-from zendo_rl.game.seeding import digest, stream
 from zendo_rl.game.world import BASE_WORLD, ROW_WORLD, WIDE_WORLD, World
 
 CLASSES = benchmark().classes
@@ -87,8 +87,8 @@ def test_calibration(tier, baseline, alive, top):
 def test_the_belief_holds_exactly_the_classes_that_fit():
     catalogue = benchmark().catalogue(BASE_WORLD)
     space = catalogue.space
-    for episode in played("hasty", dev_games("T3")[:5]):
-        for seen, belief in zip(episode.observations(), catalogue.beliefs(episode), strict=True):
+    for trajectory in played("hasty", dev_games("T3")[:5]):
+        for seen, belief in zip(trajectory.observations(), catalogue.beliefs(trajectory), strict=True):
             fitting = [
                 position
                 for position, cls in enumerate(catalogue.classes)

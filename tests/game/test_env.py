@@ -4,17 +4,17 @@ import pytest
 from support import Talker, dev_games
 
 from zendo_rl.game.episode import Malformed, Observation
+from zendo_rl.game.records import trajectory_to_json
 from zendo_rl.game.space import space_of
 from zendo_rl.rollout.collector import play
-from zendo_rl.rollout.records import episode_to_json
 
 GAME = dev_games("T2")[0]
 EXPERIMENT = "test RED WEDGE SMALL FLAT"
 
 
 def game_of(*replies):
-    (episode,) = play([GAME], Talker(lambda seen, _: replies[min(len(seen.turns), len(replies) - 1)]))
-    return episode
+    (trajectory,) = play([GAME], Talker(lambda seen, _: replies[min(len(seen.turns), len(replies) - 1)]))
+    return trajectory
 
 
 def test_an_equivalent_rule_wins_however_it_is_written():
@@ -22,11 +22,11 @@ def test_an_equivalent_rule_wins_however_it_is_written():
 
 
 def test_two_wrong_submissions_lose_and_each_gets_a_true_counterexample():
-    episode = game_of("submit true", "submit false")
-    assert (episode.outcome, episode.observations()[-1].budget) == ("loss", 24)
+    trajectory = game_of("submit true", "submit false")
+    assert (trajectory.outcome, trajectory.observations()[-1].budget) == ("loss", 24)
     space = space_of(GAME.hidden.world)
-    assert [turn.example.label for turn in episode.turns] == [False, True]
-    assert not space.contradicted(GAME.hidden.rule, episode.evidence)
+    assert [turn.example.label for turn in trajectory.turns] == [False, True]
+    assert not space.contradicted(GAME.hidden.rule, trajectory.evidence)
 
 
 def test_the_last_affordable_submission_follows_27_experiments():
@@ -35,10 +35,10 @@ def test_the_last_affordable_submission_follows_27_experiments():
 
 
 def test_a_malformed_submission_costs_one_and_is_not_a_submission():
-    episode = game_of("submit (exists x0 (= (color x1) RED))", f"submit {GAME.hidden.rule}")
-    seen = episode.observations()[1]
-    assert (seen.budget, seen.submissions_left, episode.won) == (29, 2, True)
-    assert episode.turns[0].action == Malformed("'x1' is not a bound variable")
+    trajectory = game_of("submit (exists x0 (= (color x1) RED))", f"submit {GAME.hidden.rule}")
+    seen = trajectory.observations()[1]
+    assert (seen.budget, seen.submissions_left, trajectory.won) == (29, 2, True)
+    assert trajectory.turns[0].action == Malformed("'x1' is not a bound variable")
 
 
 def test_an_observation_holds_nothing_of_the_rule():
@@ -107,15 +107,17 @@ def test_no_reply_can_break_a_game(dialect):
             + rng.choice(["", '"}', "]}"])
         )
 
-    episodes = list(play(dev_games("T2")[:60], Talker(noise, dialect)))
-    episodes += play(
+    trajectories = list(play(dev_games("T2")[:60], Talker(noise, dialect)))
+    trajectories += play(
         [GAME],
         Talker(lambda seen, _: HOSTILE[len(seen.turns)] if len(seen.turns) < len(HOSTILE) else "", dialect),
     )
-    assert all(isinstance(turn.action, Malformed) for turn in episodes[-1].turns)
-    for episode in episodes:
-        assert episode.outcome == "loss"
-        assert orjson.dumps(episode_to_json(episode))
+    assert all(isinstance(turn.action, Malformed) for turn in trajectories[-1].turns)
+    for trajectory in trajectories:
+        assert trajectory.outcome == "loss"
+        assert orjson.dumps(trajectory_to_json(trajectory))
         assert all(
-            0 < len(turn.action.reason) < 300 for turn in episode.turns if isinstance(turn.action, Malformed)
+            0 < len(turn.action.reason) < 300
+            for turn in trajectory.turns
+            if isinstance(turn.action, Malformed)
         )

@@ -11,14 +11,13 @@ import numpy as np
 import plain_rules
 import pytest
 
-from zendo_rl.data import prior_files
-from zendo_rl.data.prior_files import load_prior
 from zendo_rl.errors import UserError
-from zendo_rl.game import belief, circuit, evaluate, labels
+from zendo_rl.game import belief, circuit, evaluate, labels, prior_files
 from zendo_rl.game.belief import Catalogue
-from zendo_rl.game.episode import RuleClass
 from zendo_rl.game.overlap import class_key
 from zendo_rl.game.prior import benchmark
+from zendo_rl.game.prior_files import load_prior
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.space import SceneSpace, space_of
 from zendo_rl.game.world import BASE_WORLD, ROW_WORLD, WIDE_WORLD, World
 

@@ -16,8 +16,8 @@ from support import NOISE, SHAPES, SMALL_RECIPE, cli, cli_error, lines, random_a
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.tiny import save_tiny
 from zendo_rl.models.torch_model import load_for_play
-from zendo_rl.train.tiny import save_tiny
 
 PLAY = ("--tiers", "T2", "--first", 1, "--max-answer-tokens", 3, "--temperature", 1)
 BRIEF = ("--config", SMALL_RECIPE, "--max_steps", 1, "--dev_first", 1, "--data", "[{games: 4}]")
@@ -191,7 +191,7 @@ def test_vllm_is_held_to_the_probe(scale, monkeypatch):
     """With a stand-in for vLLM, whose logits are right or scaled."""
     from zendo_rl.errors import UserError
     from zendo_rl.models.reference import reference_probe
-    from zendo_rl.rollout.samplers.base import Sampling
+    from zendo_rl.models.sampling import Sampling
     from zendo_rl.rollout.samplers.vllm_sampler import VllmSampler
 
     model = AutoModelForCausalLM.from_pretrained(tiny("model"))

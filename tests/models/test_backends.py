@@ -13,14 +13,14 @@ from support import SHAPES, cli, cli_error, cli_json, dev_games, lines, random_a
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from zendo_rl.errors import UserError
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.dialects.base import conversation
 from zendo_rl.game.episode import Observation
 from zendo_rl.models.checkpoint import ADAPTER_WEIGHTS, BASE_FILE, Checkpoint
 from zendo_rl.models.mlx_model import load_mlx_model
+from zendo_rl.models.tiny import save_tiny
 from zendo_rl.models.torch_model import load_for_play
 from zendo_rl.players.agent import Agent
-from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.dialects.base import conversation
-from zendo_rl.train.tiny import save_tiny
 
 IDS = [list(range(250, 330))]
 

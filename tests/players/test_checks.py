@@ -14,14 +14,15 @@ from support import (
     write_lines,
 )
 
+from zendo_rl.core.trajectory import Reply
 from zendo_rl.eval.interventions import first_firing
-from zendo_rl.game.episode import Malformed, Observation, Reply, SentBack, Submit
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.episode import Malformed, Observation, SentBack, Submit
 from zendo_rl.game.prior import TIERS, benchmark
+from zendo_rl.game.records import trajectory_to_json
 from zendo_rl.players.checks import Check, Checked
 from zendo_rl.players.objections import hand_off_note, objection
 from zendo_rl.rollout.collector import Failure, play
-from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.records import episode_to_json
 
 GAME = dev_games("T2")[0]
 RIGHT, TEST = f"submit {GAME.hidden.rule}", "test RED WEDGE SMALL FLAT"
@@ -33,21 +34,22 @@ def checked(player, *checks):
 
 def game_of(check, *replies):
     said = iter(replies)
-    (episode,) = play([GAME], checked(Talker(lambda *_: next(said)), check))
-    return episode
+    (trajectory,) = play([GAME], checked(Talker(lambda *_: next(said)), check))
+    return trajectory
 
 
 def test_no_objection_to_a_right_rule_in_10_000_games():
-    for episode in played("hasty", training_games(10_000, *TIERS[:5])):
-        assert objection(episode.game.hidden.rule, episode.observations()[-1]) is None
+    for trajectory in played("hasty", training_games(10_000, *TIERS[:5])):
+        assert objection(trajectory.game.hidden.rule, trajectory.observations()[-1]) is None
 
 
 def test_with_nothing_to_object_to_the_games_are_the_bare_players():
     games = dev_games("T2", "T5")
-    bare = [episode_to_json(episode) for episode in played("scientist", games)]
+    bare = [trajectory_to_json(trajectory) for trajectory in played("scientist", games)]
     for check in ("send-back", "gate", "force=0"):
         assert [
-            episode_to_json(episode) for episode in play(games, checked(scripted("scientist"), check))
+            trajectory_to_json(trajectory)
+            for trajectory in play(games, checked(scripted("scientist"), check))
         ] == bare
 
 
@@ -60,24 +62,24 @@ def test_with_nothing_to_object_to_the_games_are_the_bare_players():
     ],
 )
 def test_send_back_costs_a_turn_and_no_submission(replies, check):
-    episode = game_of("send-back=2", *replies, RIGHT)
-    seen = episode.observations()[-2]
-    assert (episode.turns[-2].action.check, episode.won) == (check, True)
+    trajectory = game_of("send-back=2", *replies, RIGHT)
+    seen = trajectory.observations()[-2]
+    assert (trajectory.turns[-2].action.check, trajectory.won) == (check, True)
     assert (seen.budget, seen.submissions_left) == (30 - len(replies) - 1, 2)
     assert DIALECTS["compact"].prompt(seen).startswith("sent back: ")
 
 
 def test_send_back_happens_once_and_names_a_refuted_rule():
-    episode = game_of("send-back", *["submit true"] * 3)
-    assert [turn.action.kind for turn in episode.turns] == ["sent-back", "submit", "submit"]
-    assert objection("true", episode.observations()[2])[0] == "refuted"
+    trajectory = game_of("send-back", *["submit true"] * 3)
+    assert [turn.action.kind for turn in trajectory.turns] == ["sent-back", "submit", "submit"]
+    assert objection("true", trajectory.observations()[2])[0] == "refuted"
 
 
 def test_a_backend_failure_is_never_sent_back():
     failing = Talker(lambda *_: "")
     failing.answers = lambda: [(failing.answer[0], Failure("down"))]
-    (episode,) = play([GAME], checked(failing, "send-back"))
-    assert (episode.outcome, episode.turns) == ("unfinished", ())
+    (trajectory,) = play([GAME], checked(failing, "send-back"))
+    assert (trajectory.outcome, trajectory.turns) == ("unfinished", ())
 
 
 def test_weak_doubts_go_to_the_note():
@@ -96,10 +98,10 @@ def test_the_gate_resamples_then_refuses():
 
 
 def test_force_holds_back_submissions_while_both_stay_affordable():
-    episode = game_of("force=1", RIGHT, TEST, RIGHT)
-    assert isinstance(episode.turns[0].action, Malformed) and episode.won
-    for episode in play(dev_games("T2")[:10], checked(scripted("hasty"), "force=99")):
-        assert episode.first_submission == 24
+    trajectory = game_of("force=1", RIGHT, TEST, RIGHT)
+    assert isinstance(trajectory.turns[0].action, Malformed) and trajectory.won
+    for trajectory in play(dev_games("T2")[:10], checked(scripted("hasty"), "force=99")):
+        assert trajectory.first_submission == 24
 
 
 def test_show_gives_the_number_of_classes_alive():

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from support import BIN, SMALL_RECIPE, cli, cli_error, cli_json, lines
 
-from zendo_rl.rollout.dialects.base import split_reasoning
+from zendo_rl.core.chat import split_reasoning
 
 KEY = "sk-not-a-real-key-1234"
 SUBMIT = '{"action":"submit","rule":"true"}'

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import cli, cli_json, lines
 
-from zendo_rl.data.prior_files import load_excluded
+from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.models.card import CARD_FILE, OLD_CARD, listed_rules
 from zendo_rl.models.checkpoint import Checkpoint
 

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 from support import SHAPES, beliefs_of, dev_games, played
 
+from zendo_rl.core.trajectory import Reply, Tokens
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import Experiment, Reply, Submit, Tokens
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.episode import Experiment, Submit
 from zendo_rl.game.world import BASE_WORLD
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.rewards.advantages import group_advantages
 from zendo_rl.rewards.base import Decisions, total
-from zendo_rl.rewards.credit import choice_end, game_rows, group_advantages
-from zendo_rl.rewards.mix import build_rewards
-from zendo_rl.rollout.dialects import DIALECTS
+from zendo_rl.rewards.credit import choice_end, game_rows
+from zendo_rl.rewards.weighted import build_rewards
 
 
 def whole_game(rewards, scale=False):
@@ -84,9 +86,9 @@ def test_rewards_by_config():
     )
     config = {"stop": 1.0, "mine.py:brevity": {"weight": 2, "unit": 0.5}}
     (stop, mine), (whole,) = build_rewards(config), build_rewards({"stop": {"whole_game": True}})
-    (episode,) = played("hasty", dev_games("T2")[:1])
-    game = episode, beliefs_of(episode)
-    assert (mine.weight, mine.function(*game)) == (2, -0.5 * len(episode.turns))
+    (trajectory,) = played("hasty", dev_games("T2")[:1])
+    game = trajectory, beliefs_of(trajectory)
+    assert (mine.weight, mine.function(*game)) == (2, -0.5 * len(trajectory.turns))
     assert whole.function(*game) == total(stop.function(*game)) < 0
     with pytest.raises(UserError, match="reward stop: unknown key cost"):
         build_rewards({"stop": {"cost": 1}})

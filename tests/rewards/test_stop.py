@@ -4,11 +4,12 @@ from statistics import fmean
 import pytest
 from support import beliefs_of, dev_games, played
 
-from zendo_rl.game.episode import Experiment, Malformed, Reply, Submit, Turn
+from zendo_rl.core.trajectory import Reply
+from zendo_rl.game.episode import Experiment, Malformed, Submit, Turn
 from zendo_rl.players.baselines import Bayes
 from zendo_rl.players.scientist import Scientist
+from zendo_rl.rewards.advantages import group_advantages
 from zendo_rl.rewards.base import total
-from zendo_rl.rewards.credit import group_advantages
 from zendo_rl.rewards.simple import consistency, information
 from zendo_rl.rewards.stop import StopReward
 
@@ -73,14 +74,14 @@ def test_stopping_when_settled_scores_highest(experimenter):
 
 
 def test_a_malformed_reply_never_beats_a_legal_one():
-    for episode in played("random", GAMES[:15]) + played("fallible", GAMES[:15]):
-        beliefs = beliefs_of(episode)
-        for number in range(len(episode.turns) - 1):
+    for trajectory in played("random", GAMES[:15]) + played("fallible", GAMES[:15]):
+        beliefs = beliefs_of(trajectory)
+        for number in range(len(trajectory.turns) - 1):
             rewards = []
             for action in (Malformed("?"), Experiment((0,)), Submit("true")):
-                turns = [*episode.turns[:number], Turn(Reply(action), action), episode.turns[-1]]
+                turns = [*trajectory.turns[:number], Turn(Reply(action), action), trajectory.turns[-1]]
                 rewards.append(
-                    sum(part[number] or 0 for part in STOP(replace(episode, turns=turns), beliefs))
+                    sum(part[number] or 0 for part in STOP(replace(trajectory, turns=turns), beliefs))
                 )
             assert rewards[0] < min(rewards[1:])
 
@@ -90,38 +91,40 @@ def test_credit_favours_submitting_over_putting_it_off_for_ever():
     doubtful = policy(lambda seen, belief: "guess" if belief.top > 0.4 else None)
     for game in GAMES[:10]:
         group = [*played(doubtful, [game]), *played(policy(lambda *_: None), [game])]
-        scores = [STOP(episode, beliefs_of(episode)) for episode in group]
-        submits, stalls = group_advantages([(1.0, scores)], [len(episode.turns) for episode in group])
+        scores = [STOP(trajectory, beliefs_of(trajectory)) for trajectory in group]
+        submits, stalls = group_advantages([(1.0, scores)], [len(trajectory.turns) for trajectory in group])
         parting = group[0].first_submission
         assert submits[parting, 0] > stalls[parting, 0] or not group[0].won
 
 
 def test_it_never_reads_the_hidden_rule_so_luck_earns_nothing():
-    lucky = [episode for episode in played("seed-only", dev_games("T3")) if episode.won]
+    lucky = [trajectory for trajectory in played("seed-only", dev_games("T3")) if trajectory.won]
     assert len(lucky) > 10
-    for episode in lucky:
+    for trajectory in lucky:
         blind = replace(
-            episode, outcome="loss", game=replace(episode.game, hidden=replace(episode.game.hidden, rule="?"))
+            trajectory,
+            outcome="loss",
+            game=replace(trajectory.game, hidden=replace(trajectory.game.hidden, rule="?")),
         )
-        beliefs = beliefs_of(episode)
-        assert STOP(blind, beliefs) == STOP(episode, beliefs)
-        assert total(STOP(episode, beliefs)) == pytest.approx(-0.75 * (1 - beliefs[0].top))
+        beliefs = beliefs_of(trajectory)
+        assert STOP(blind, beliefs) == STOP(trajectory, beliefs)
+        assert total(STOP(trajectory, beliefs)) == pytest.approx(-0.75 * (1 - beliefs[0].top))
 
 
 def test_the_scientists_redundant_experiments_cost_little():
-    rewards = [total(STOP(episode, beliefs_of(episode))) for episode in played("scientist", GAMES)]
+    rewards = [total(STOP(trajectory, beliefs_of(trajectory))) for trajectory in played("scientist", GAMES)]
     assert -0.1 < fmean(rewards) < 0
 
 
 def test_information_and_consistency():
-    (episode,) = played(
+    (trajectory,) = played(
         policy(
             lambda seen, _: Submit("true") if len(seen.turns) > 1 else Experiment(seen.seeds[0].scene[:1])
         ),
         GAMES[1:2],
     )
-    assert consistency(episode, beliefs_of(episode)).content == [None, None, -1, -1]
-    assert information(episode, beliefs_of(episode)).content[1:] == [0, None, None]
-    (episode,) = played("bayes", GAMES[:1])
-    assert 0.9 < information(episode, beliefs_of(episode)).content[0] <= 1
-    assert consistency(episode, beliefs_of(episode)).content[-1] == 0
+    assert consistency(trajectory, beliefs_of(trajectory)).content == [None, None, -1, -1]
+    assert information(trajectory, beliefs_of(trajectory)).content[1:] == [0, None, None]
+    (trajectory,) = played("bayes", GAMES[:1])
+    assert 0.9 < information(trajectory, beliefs_of(trajectory)).content[0] <= 1
+    assert consistency(trajectory, beliefs_of(trajectory)).content[-1] == 0

@@ -8,19 +8,21 @@ import pytest
 import torch
 from support import SHAPES, dev_games, played
 
+from zendo_rl.core.trajectory import OUT_OF_CONTEXT
 from zendo_rl.data.dataset import IGNORED, trace_rows
 from zendo_rl.data.traces import Lesson, Trace
+from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.env import ZendoEnv
 from zendo_rl.game.episode import Malformed
 from zendo_rl.game.prior import benchmark
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.sampling import Sampling
 from zendo_rl.models.torch_model import load_for_play
-from zendo_rl.players.choose import Contestant, PlayerSpec
-from zendo_rl.players.model import OUT_OF_CONTEXT, ModelPlayer
+from zendo_rl.players.loader import PlayerLoader, PlayerSpec
+from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import collect, play
-from zendo_rl.rollout.dialects import DIALECTS
-from zendo_rl.rollout.prompter import ZendoPrompter
-from zendo_rl.rollout.samplers.base import Request, Sampling
+from zendo_rl.rollout.samplers.base import Request
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.rollout.samplers.torch_tokens import choose_tokens
 
@@ -35,7 +37,7 @@ class Short(ZendoEnv):
 
 
 def rollouts(folder, dialect="compact", capacity=5, **sampling):
-    """Groups of copies of games, in several worlds, with more games than seats."""
+    """Groups of copies of games, in several worlds, with more games than it plays at once."""
     checkpoint, sampling = (
         Checkpoint(folder),
         Sampling(**{"temperature": 0.6, "max_answer_tokens": 5, **sampling}),
@@ -44,7 +46,7 @@ def rollouts(folder, dialect="compact", capacity=5, **sampling):
     prompter = ZendoPrompter(checkpoint.chat(sampling.thinking), DIALECTS[dialect], instructions=False)
     player = ModelPlayer(TorchSampler(model, sampling, capacity), prompter, sampling)
     envs = enumerate(Short(game) for game in dev_games()[::150] for _ in range(2))
-    return model, prompter.chat, sorted(collect(envs, player), key=lambda rollout: rollout.seat)
+    return model, prompter.chat, sorted(collect(envs, player), key=lambda rollout: rollout.play_id)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -73,8 +75,8 @@ def test_a_row_that_is_sampling_does_not_make_the_others_read_token_by_token(ran
     sampler = TorchSampler(load_for_play(Checkpoint(random_models / "llama")), Sampling(), 4)
     for lengths, expected in [((1, 1, 1, 1), 1), ((2, 20, 20, 20), 2)]:
         passes.clear()
-        for seat, length in enumerate(lengths):
-            sampler.submit(Request(seat, [seat + 1] * length, 0, frozenset(), 1, random.Random(0)))
+        for play_id, length in enumerate(lengths):
+            sampler.submit(Request(play_id, [play_id + 1] * length, 0, frozenset(), 1, random.Random(0)))
         assert (len(sampler.finished()), len(passes)) == (4, expected)
 
 
@@ -108,14 +110,14 @@ def test_contexts_only_grow_and_keep_the_sampled_ids(random_models, name, thinki
 def test_sft_rows_are_the_contexts_that_sampling_builds(random_models, name, thinking):
     chat = Checkpoint(random_models / name).chat(thinking)
     prompter = ZendoPrompter(chat, DIALECTS["compact"])
-    (episode,) = played("scientist", dev_games("T2")[:1], explains=True)
-    lessons = [Lesson(seen, turn, turn) for seen, turn in zip(episode.observations(), episode.turns)]
-    ((ids, labels),) = trace_rows(Trace(episode, lessons), prompter)
+    (trajectory,) = played("scientist", dev_games("T2")[:1], explains=True)
+    lessons = [Lesson(seen, turn, turn) for seen, turn in zip(trajectory.observations(), trajectory.turns)]
+    ((ids, labels),) = trace_rows(Trace(trajectory, lessons), prompter)
     for seen, *_ in lessons:
         context = prompter.prompt(seen).ids
         assert ids[: len(context)] == context and labels[len(context) - 1] == IGNORED != labels[len(context)]
     assert labels.count(chat.end_of_turn) == len(lessons)
-    assert (episode.turns[0].reply.reasoning in chat.decode(ids)) == thinking
+    assert (trajectory.turns[0].reply.reasoning in chat.decode(ids)) == thinking
     first = [{"role": "system", "content": DIALECTS["compact"].instructions(seen.world)}]
     first.append({"role": "user", "content": DIALECTS["compact"].prompt(lessons[0].seen)})
     rendered = chat.tokenizer.apply_chat_template(
@@ -127,9 +129,9 @@ def test_sft_rows_are_the_contexts_that_sampling_builds(random_models, name, thi
 def test_a_beginning_token_is_not_doubled_and_padding_may_be_the_end_token():
     from tokenizers.processors import TemplateProcessing
 
+    from zendo_rl.core.chat import ChatFormat
     from zendo_rl.data.dataset import pad_batch
-    from zendo_rl.rollout.chat import ChatFormat
-    from zendo_rl.train.tiny import tiny_tokenizer
+    from zendo_rl.models.tiny import tiny_tokenizer
 
     tokenizer = tiny_tokenizer()
     tokenizer.add_special_tokens({"bos_token": "<s>", "pad_token": tokenizer.eos_token})
@@ -175,24 +177,24 @@ def test_outgrowing_the_context_is_a_counted_outcome(random_models):
         player=altered(random_models / "llama", "config.json", max_position_embeddings=80),
         sampling={"max_answer_tokens": 8},
     )
-    (episode,) = play(dev_games()[:1], Contestant(spec).player(benchmark()))
-    assert (episode.outcome, episode.error) == ("loss", OUT_OF_CONTEXT) and episode.turns
+    (trajectory,) = play(dev_games()[:1], PlayerLoader(spec).player(benchmark()))
+    assert (trajectory.outcome, trajectory.error) == ("loss", OUT_OF_CONTEXT) and trajectory.turns
 
 
 @pytest.mark.parametrize("backend", ["torch", "mlx"])
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_under_a_grammar_an_untrained_model_plays_legally(random_models, dialect, backend):
     sampling = {"grammar": True, "temperature": 1.0, "max_answer_tokens": 250}
-    contestant = Contestant(
+    loader = PlayerLoader(
         PlayerSpec(player=str(random_models / "llama"), dialect=dialect, backend=backend, sampling=sampling)
     )
     games = collect(
         enumerate(map(Short, dev_games()[:: 60 if backend == "torch" else 300])),
-        contestant.player(benchmark()),
+        loader.player(benchmark()),
     )
     turns = [turn for game in games for turn in game.env.observe().turns if not turn.reply.cut]
     assert len(turns) > 2 and not [turn.action for turn in turns if isinstance(turn.action, Malformed)]
-    assert contestant.header()["sampling"]["grammar"]
+    assert loader.header()["sampling"]["grammar"]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 import torch
 from support import NOISE, SMALL_RECIPE, random_adapter
 
+from zendo_rl.core.rows import Row
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.rewards.credit import Row
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.train import grpo
 from zendo_rl.train.recipe import load_recipe
@@ -92,7 +92,7 @@ def test_from_an_adapter_kl_starts_at_zero_and_rollouts_follow_the_updates(train
 
 def test_neither_splitting_nor_merging_rows_changes_the_gradient(trained, monkeypatch):
     # Eight games on three random streams: some are twins, and the rest differ.
-    streams = SimpleNamespace(Random=lambda seat: random.Random(seat % 3))
+    streams = SimpleNamespace(Random=lambda play_id: random.Random(play_id % 3))
     monkeypatch.setattr("zendo_rl.players.model.random", streams)
     trainer = trainer_for(trained / "sft", temperature=1.0, num_generations=8, rewards=NOISE)
     batch = sampled_batch(trainer)
@@ -140,7 +140,8 @@ class FakeGeneration:
         self.syncs += 1
 
     def generate(self, prompts, images, num_generations):
-        from zendo_rl.rollout.samplers.base import Request, Sampling
+        from zendo_rl.models.sampling import Sampling
+        from zendo_rl.rollout.samplers.base import Request
 
         sampler, rng = (
             TorchSampler(self.model, Sampling(temperature=self.temperature), len(prompts)),
@@ -148,14 +149,14 @@ class FakeGeneration:
         )
         stop_ids = frozenset(self.generation_kwargs["stop_token_ids"])
         requests = [
-            Request(seat, ids, 0, stop_ids, self.max_completion_length, rng)
-            for seat, ids in enumerate(prompts)
+            Request(play_id, ids, 0, stop_ids, self.max_completion_length, rng)
+            for play_id, ids in enumerate(prompts)
         ]
         for request in requests:
             sampler.submit(request)
         while done := sampler.finished():
             for request in done:
-                sampler.release(request.seat)
+                sampler.release(request.play_id)
         return (
             prompts,
             [r.sampled for r in requests],

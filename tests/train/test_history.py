@@ -10,10 +10,10 @@ from zendo_rl.eval.exposure import NO_RECORD, NOT_ON_RECORD, TRAINED, UNSEEN, ex
 from zendo_rl.game.prior import benchmark
 from zendo_rl.models.card import CARD_FILE, Card, listed_rules
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.tiny import save_tiny
 from zendo_rl.players.agent import Agent
 from zendo_rl.train.recipe import Stage
 from zendo_rl.train.setup_stage import StageSetup
-from zendo_rl.train.tiny import save_tiny
 
 CLASSES = [cls for cls in benchmark().classes if (cls.tier, cls.split) == ("T2", "train")]
 FIRST, SECOND = CLASSES[:2]

@@ -11,10 +11,10 @@ import yaml
 from safetensors.torch import load_file
 from support import BIN, NOISE, ROOT, SHAPES, SMALL_RECIPE, cli, cli_error, cli_json, lines, write_lines
 
+from zendo_rl.cli.launch import launch
 from zendo_rl.files import CONFIGS
 from zendo_rl.game.prior import benchmark
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.train.launch import launch
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.sft import _tokens_read
 

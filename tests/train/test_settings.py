@@ -8,12 +8,12 @@ import pytest
 import yaml
 from support import cli, cli_error, lines
 
+from zendo_rl.cli.launch import launch
 from zendo_rl.errors import UserError
 from zendo_rl.files import CONFIGS, read_yaml
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.study.plan import load_plan
 from zendo_rl.train.flags import parse_flags
-from zendo_rl.train.launch import launch
 from zendo_rl.train.recipe import load_recipe
 
 RECIPE = """\
@@ -187,7 +187,7 @@ def test_a_plan_refuses_what_it_would_ignore(in_recipe, in_plan, cause):
 
 
 def test_each_player_gets_its_own_options_and_one_that_none_has_is_refused():
-    from zendo_rl.train.tiny import save_tiny
+    from zendo_rl.models.tiny import save_tiny
 
     save_tiny(Path("model"), num_hidden_layers=1)
     options = ("--tiers", "T2", "--first", 1, "--max-answer-tokens", 2, "--priors", "--out", "results")

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from zendo_rl.data.curriculum import Curriculum
-from zendo_rl.data.prior_files import load_prior, load_world
 from zendo_rl.errors import UserError, located, printable
 from zendo_rl.files import read_text
+from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.evaluate import label_scenes
+from zendo_rl.game.prior_files import load_prior, load_world
 from zendo_rl.game.rules import parse_rule
 from zendo_rl.game.world import ROW_WORLD
 from zendo_rl.players.person import Person
 from zendo_rl.rollout.collector import play
-from zendo_rl.rollout.dialects import DIALECTS
 
 _ANY_TIER_WORLD = replace(ROW_WORLD, max_pieces=16)
 
@@ -50,7 +50,9 @@ def run_play(arguments: Namespace) -> None:
     seed = random.randrange(10**6) if arguments.seed is None else arguments.seed
     game = Curriculum(dict.fromkeys(arguments.tiers, 1.0)).games("play")[seed]
     dialect = DIALECTS["compact"]
-    (episode,) = play([game], Person(dialect))
-    print(printable(dialect.prompt(episode.observations()[-1])) if episode.outcome != "unfinished" else "")
-    result = {"win": "You win.", "loss": "You lose.", "unfinished": "You left."}[episode.outcome]
+    (trajectory,) = play([game], Person(dialect))
+    print(
+        printable(dialect.prompt(trajectory.observations()[-1])) if trajectory.outcome != "unfinished" else ""
+    )
+    result = {"win": "You win.", "loss": "You lose.", "unfinished": "You left."}[trajectory.outcome]
     print(f"{result} The rule was {game.hidden.rule}. This was --seed {seed}.")

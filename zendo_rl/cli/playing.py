@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from zendo_rl.data.prior_files import load_excluded, load_prior, load_world
 from zendo_rl.errors import UserError
 from zendo_rl.eval.collect import collect_run
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
@@ -13,17 +12,18 @@ from zendo_rl.eval.gamesets import GameSet, evaluation_games, training_games_by_
 from zendo_rl.eval.report import write_report
 from zendo_rl.eval.tables import print_evaluation, print_run
 from zendo_rl.game.prior import TIERS, Prior
-from zendo_rl.players.choose import Contestant, PlayerSpec
+from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
+from zendo_rl.models.sampling import Sampling
+from zendo_rl.players.loader import PlayerLoader, PlayerSpec
 from zendo_rl.rollout.runfile import RunFile
-from zendo_rl.rollout.samplers.base import Sampling
 
 
-def _contestants(names: Sequence[str], arguments: Namespace) -> list[Contestant]:
+def _loaders(names: Sequence[str], arguments: Namespace) -> list[PlayerLoader]:
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     spec = {key: given[key] for key in PlayerSpec.model_fields if key in given}
     sampling = {key: given[key] for key in Sampling.model_fields if key in given}
     specs = PlayerSpec.for_each(names, spec | {"sampling": sampling, "checks": arguments.check})
-    return list(map(Contestant, specs))
+    return list(map(PlayerLoader, specs))
 
 
 def _priors(names: Sequence[str], arguments: Namespace) -> list[Prior]:
@@ -47,9 +47,9 @@ def _games(arguments: Namespace) -> GameSet:
 
 
 def run_collect(arguments: Namespace) -> None:
-    (contestant,) = _contestants([arguments.player], arguments)
+    (loader,) = _loaders([arguments.player], arguments)
     collect_run(
-        contestant, _games(arguments), arguments.out, arguments.seed, arguments.shard, arguments.overwrite
+        loader, _games(arguments), arguments.out, arguments.seed, arguments.shard, arguments.overwrite
     )
     run = RunFile(arguments.out)
     print_run(run)
@@ -63,7 +63,7 @@ def run_collect(arguments: Namespace) -> None:
 def run_eval(arguments: Namespace) -> None:
     if arguments.world and not arguments.priors:
         raise UserError("--world needs --priors: the rules to play in it")
-    contestants = _contestants(arguments.players, arguments)
+    loaders = _loaders(arguments.players, arguments)
     games = evaluation_games(arguments.games, None, arguments.tiers, arguments.first)
     names = (
         DEFAULT_PRIORS
@@ -73,7 +73,7 @@ def run_eval(arguments: Namespace) -> None:
     priors = _priors(names, arguments)
     evaluate(
         Evaluation(
-            contestants, games, priors, arguments.out, arguments.classes, arguments.seed, arguments.overwrite
+            loaders, games, priors, arguments.out, arguments.classes, arguments.seed, arguments.overwrite
         ),
         arguments.json,
     )

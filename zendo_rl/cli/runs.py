@@ -8,7 +8,6 @@ from itertools import combinations
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.dataset import describe, message_dataset
 from zendo_rl.data.exclusions import recorded_exclusions
-from zendo_rl.data.prior_files import load_excluded
 from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.errors import UserError
 from zendo_rl.eval.compare import compare
@@ -20,9 +19,10 @@ from zendo_rl.eval.report import write_report
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import print_comparisons, print_diagnosis, print_run, print_scores, print_table
 from zendo_rl.eval.verify import verify
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.outputs import refuse_inputs, replacing
 from zendo_rl.players.checks import Check
-from zendo_rl.rollout.dialects import DIALECTS
 from zendo_rl.rollout.runfile import RunFile, is_run_file
 
 
@@ -45,7 +45,7 @@ def run_diagnose(arguments: Namespace) -> None:
         f"{check}, had it been on": would_fire(run, check) for check in map(Check.parse, arguments.check)
     }
     if run.header.get("checks"):
-        checks["as played"] = check_effects(run.episodes())
+        checks["as played"] = check_effects(run.trajectories())
     if arguments.json:
         print(json.dumps(found | {"checks": checks}))
         return

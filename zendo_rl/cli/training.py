@@ -4,12 +4,18 @@ from argparse import Namespace
 from pathlib import Path
 
 from zendo_rl.cli.playing import evaluate
-from zendo_rl.data.prior_files import load_prior
+from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import print_diagnosis, print_sample_game, print_scores, print_table
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.prior_files import load_prior
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.players.scientist import Scientist
+from zendo_rl.players.scripted import ScriptedPlayer
+from zendo_rl.rollout.collector import play
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.flags import parse_flags
 from zendo_rl.train.recipe import load_recipe
@@ -19,8 +25,8 @@ _KEY_MEASURES = ("experiments", "alive_at_first", "settled", "never_submit", "co
 
 def run_pipeline(arguments: Namespace) -> None:
     recipe = load_recipe(arguments.config, parse_flags(arguments.keys))
-    from zendo_rl.train.dry_run import dry_run
-    from zendo_rl.train.pipeline import Pipeline
+    from zendo_rl.pipeline.dry_run import dry_run
+    from zendo_rl.pipeline.run import Pipeline
     from zendo_rl.train.stage import dev_games
 
     names = list(recipe.stages)
@@ -38,10 +44,10 @@ def run_pipeline(arguments: Namespace) -> None:
         print_sample_game(list(runs.values())[-1])
         print_diagnosis({name: diagnose(run)["all"] for name, run in runs.items()}, _KEY_MEASURES)
     if recipe.report:
-        contestants, last = list(map(pipeline.contestant, recipe.report)), recipe.stages[recipe.report[-1]]
+        loaders, last = list(map(pipeline.loader, recipe.report)), recipe.stages[recipe.report[-1]]
         games, priors = dev_games(last), list(map(load_prior, DEFAULT_PRIORS))
         classes = min(30, last.dev_first or 30)
-        evaluation = Evaluation(contestants, games, priors, pipeline.out / "eval", classes)
+        evaluation = Evaluation(loaders, games, priors, pipeline.out / "eval", classes)
         evaluation.overwrite = arguments.overwrite and evaluation.files.holds_other()
         evaluate(evaluation)
     elif runs:
@@ -50,9 +56,16 @@ def run_pipeline(arguments: Namespace) -> None:
 
 def run_export(arguments: Namespace) -> None:
     source = Checkpoint(arguments.checkpoint)
-    from zendo_rl.train.export import export
+    from zendo_rl.models.export import export
 
-    report = export(source, arguments.out, arguments.format == "mlx", arguments.dtype, arguments.quantize)
+    report = export(
+        source,
+        _sample_game(source),
+        arguments.out,
+        arguments.format == "mlx",
+        arguments.dtype,
+        arguments.quantize,
+    )
     print_table(f"Wrote {arguments.out}. Against its source:", ["", ""], report.items())
 
 
@@ -60,3 +73,14 @@ def run_study(arguments: Namespace) -> None:
     from zendo_rl.study.run import run_study
 
     run_study(arguments.plan, arguments.out, arguments.workers, arguments.dry_run, arguments.overwrite)
+
+
+def _sample_game(source: Checkpoint) -> list[int]:
+    """The end of a training game, as this checkpoint sees it."""
+    card, curriculum = source.card, Curriculum()
+    prompter = ZendoPrompter(source.chat(card.sampling.thinking), DIALECTS[card.dialect], card.instructions)
+    (trajectory,) = play(
+        [curriculum.games("probe")[0]], ScriptedPlayer(Scientist, curriculum.prior, prompter.dialect)
+    )
+    seen = trajectory.observations()[-2]
+    return prompter.prompt(seen).ids + prompter.answer(trajectory.turns[-1], seen.world)

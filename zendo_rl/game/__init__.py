@@ -1,1 +1,1 @@
-"""The game: worlds, rules, catalogues, beliefs and play. Needs only NumPy."""
+"""Zendo: worlds, rules, priors, beliefs, play and dialects."""

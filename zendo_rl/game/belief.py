@@ -7,9 +7,11 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from zendo_rl.game.episode import Episode, Example, RuleClass
+from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.episode import Example
 from zendo_rl.game.evaluate import Bits
 from zendo_rl.game.labels import MAX_TABLE_BYTES, LabelCircuit, LabelTable
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.space import space_of
 from zendo_rl.game.world import World
 
@@ -51,11 +53,11 @@ class Catalogue:
         labels = self._labels.recurring_labels([self.space.index(scene) for scene, _ in evidence], classes)
         return labels == np.array([label for _, label in evidence])[:, None]
 
-    def beliefs(self, episode: Episode) -> list[Belief]:
+    def beliefs(self, trajectory: ZendoTrajectory) -> list[Belief]:
         """The belief before each turn, and then at the end."""
-        alive, fits_EC = self._history(episode.evidence)
+        alive, fits_EC = self._history(trajectory.evidence)
         fits_so_far = np.logical_and.accumulate(fits_EC)
-        latest = accumulate((turn.example is not None for turn in episode.turns), initial=1)
+        latest = accumulate((turn.example is not None for turn in trajectory.turns), initial=1)
         return [Belief(self, alive[fits_so_far[example]]) for example in latest]
 
     def belief(self, evidence: Sequence[Example]) -> Belief:

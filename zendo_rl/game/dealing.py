@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, product
 
+from zendo_rl.core.seeding import digest, stream
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import Example, Game, RuleClass
-from zendo_rl.game.seeding import digest, stream
+from zendo_rl.game.env import Game
+from zendo_rl.game.episode import Example
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.space import space_of
 
 

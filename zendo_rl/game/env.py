@@ -1,37 +1,58 @@
 """The referee: the only holder of the hidden rule."""
 
 import random
-from typing import Any, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from zendo_rl.core.trajectory import OUT_OF_CONTEXT, Outcome, Reply
 from zendo_rl.errors import UserError
 from zendo_rl.game.episode import (
-    OUT_OF_CONTEXT,
     SUBMISSION_COST,
-    Episode,
     Example,
     Experiment,
-    Game,
     Malformed,
     Observation,
-    Outcome,
     Refusal,
-    Reply,
     Submit,
     Turn,
+    observations_of,
 )
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.space import space_of
 
 
-class Env(Protocol):
-    """What the collector needs of a game."""
+@dataclass(frozen=True, slots=True)
+class Game:
+    """A game before it is played. Only the environment may hold one."""
+
+    id: str
+    hidden: RuleClass
+    seeds: tuple[Example, Example]
+    seed: int  # of the stream that draws counterexamples
+
+
+@dataclass(slots=True)
+class ZendoTrajectory:
+    game: Game
+    turns: Sequence[Turn]
+    outcome: Outcome
+    error: str = ""  # why it is unfinished, or OUT_OF_CONTEXT
 
     @property
-    def outcome(self) -> Outcome | None:
-        """None while the game goes on."""
+    def won(self) -> bool:
+        return self.outcome == "win"
 
-    def observe(self) -> Any: ...
+    @property
+    def evidence(self) -> list[Example]:
+        return Observation(self.game.hidden.world, self.game.seeds, tuple(self.turns)).evidence
 
-    def step(self, reply: Reply) -> None: ...
+    @property
+    def first_submission(self) -> int | None:
+        return next((i for i, turn in enumerate(self.turns) if isinstance(turn.action, Submit)), None)
+
+    def observations(self) -> list[Observation]:
+        """What the player saw before each turn, and then at the end."""
+        return observations_of(self.game.hidden.world, self.game.seeds, self.turns)
 
 
 class ZendoEnv:
@@ -74,6 +95,6 @@ class ZendoEnv:
                 return None
         return Example(scene, self._space.label(self._truth, scene))
 
-    def episode(self, error: str = "") -> Episode:
+    def trajectory(self, error: str = "") -> ZendoTrajectory:
         stopped: Outcome = "loss" if error == OUT_OF_CONTEXT else "unfinished"
-        return Episode(self.game, self._seen.turns, self.outcome or stopped, error)
+        return ZendoTrajectory(self.game, self._seen.turns, self.outcome or stopped, error)

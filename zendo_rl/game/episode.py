@@ -1,9 +1,10 @@
-"""What happens in a game: actions, turns, what a player sees, and the finished record."""
+"""What a player sees and does in an episode: actions, turns and observations. Nothing here is hidden."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
+from zendo_rl.core.trajectory import Reply
 from zendo_rl.game.world import Scene, World
 
 BUDGET = 30
@@ -12,10 +13,7 @@ MALFORMED_COST = 1
 SUBMISSION_COST = 3
 MAX_SUBMISSIONS = 2
 
-# The one way to lose without a move. Long games are the hard ones, so excusing them would flatter.
-OUT_OF_CONTEXT = "the game outgrew the model's context"
 
-Outcome = Literal["win", "loss", "unfinished"]
 Choice = Literal["experiment", "submit"]
 
 
@@ -64,25 +62,7 @@ class Refusal:
     cost: ClassVar[int] = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Say:
-    """A reply to another game than Zendo, which reads the text itself."""
-
-    kind: ClassVar[str] = "say"
-    cost: ClassVar[int] = 0
-
-
-Action = Experiment | Submit | Malformed | SentBack | Refusal | Say
-
-
-class Tokens(NamedTuple):
-    """A local model's reply, exactly as sampled. Training uses these very ids."""
-
-    ids: list[int]  # the whole context, ending with the reply
-    positions: list[int]  # where in `ids` the model chose; the rest was given to it
-    logprobs: list[float]  # of those choices
-    answer_start: int  # where in `ids` the answer begins, after any reasoning
-    supports: dict[int, list[int]]  # by position, the tokens that a grammar allowed there
+Action = Experiment | Submit | Malformed | SentBack | Refusal
 
 
 class Guess(NamedTuple):
@@ -91,22 +71,6 @@ class Guess(NamedTuple):
     rule: str
     draws: int
     refuted: int  # by how many examples, in the model's own verdict; it stops counting at two
-
-
-@dataclass(slots=True)
-class Reply:
-    action: Action
-    text: str = ""  # the answer, without the reasoning
-    reasoning: str = ""
-    cut: bool = False  # it was stopped at a token limit
-    usage: tuple[int, int] | None = None  # prompt and completion tokens
-    tokens: Tokens | None = None
-    # Set by wrappers around the player:
-    guesses: tuple[Guess, ...] = ()  # the best first
-    forced: Choice | None = None  # as in the observation it answered
-    notice: str = ""  # likewise
-    rejected: tuple[Reply, ...] = ()  # candidates that a gate threw away
-    note: str = ""  # doubts for a person, never shown to the player
 
 
 @dataclass(slots=True)
@@ -150,58 +114,13 @@ class Observation(NamedTuple):
 
     def history(self) -> list[Observation]:
         """What the player saw at each earlier decision, and then this."""
-        return [*_observations(self.world, self.seeds, self.turns)[:-1], self]
+        return [*observations_of(self.world, self.seeds, self.turns)[:-1], self]
 
 
-def _observations(world: World, seeds: tuple[Example, Example], turns: Sequence[Turn]) -> list[Observation]:
+def observations_of(world: World, seeds: tuple[Example, Example], turns: Sequence[Turn]) -> list[Observation]:
     seen = [Observation(world, seeds)]
     for turn in turns:
         if turn.reply.forced or turn.reply.notice:
             seen[-1] = seen[-1]._replace(forced=turn.reply.forced, notice=turn.reply.notice)
         seen.append(seen[-1].after(turn))
     return seen
-
-
-@dataclass(frozen=True, slots=True)
-class RuleClass:
-    """All the rules that label a world's scenes alike, named by one of them."""
-
-    rule: str
-    world: World
-    tier: str
-    family: str
-    split: str  # train, dev, sealed or held-out
-
-
-@dataclass(frozen=True, slots=True)
-class Game:
-    """A game before it is played. Only the environment may hold one."""
-
-    id: str
-    hidden: RuleClass
-    seeds: tuple[Example, Example]
-    seed: int  # of the stream that draws counterexamples
-
-
-@dataclass(slots=True)
-class Episode:
-    game: Game
-    turns: Sequence[Turn]
-    outcome: Outcome
-    error: str = ""  # why it is unfinished, or OUT_OF_CONTEXT
-
-    @property
-    def won(self) -> bool:
-        return self.outcome == "win"
-
-    @property
-    def evidence(self) -> list[Example]:
-        return Observation(self.game.hidden.world, self.game.seeds, tuple(self.turns)).evidence
-
-    @property
-    def first_submission(self) -> int | None:
-        return next((i for i, turn in enumerate(self.turns) if isinstance(turn.action, Submit)), None)
-
-    def observations(self) -> list[Observation]:
-        """What the player saw before each turn, and then at the end."""
-        return _observations(self.game.hidden.world, self.game.seeds, self.turns)

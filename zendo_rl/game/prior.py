@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 
+from zendo_rl.core.seeding import digest, stream
 from zendo_rl.errors import UserError
 from zendo_rl.game.belief import Belief, Catalogue
-from zendo_rl.game.episode import Episode, Observation, RuleClass
+from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.episode import Observation
 from zendo_rl.game.families import tier_families
-from zendo_rl.game.seeding import digest, stream
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.world import BASE_WORLD, ROW_WORLD, WIDE_WORLD, World
 
 TIER_WORLDS = {
@@ -42,9 +44,9 @@ class Prior:
     def belief(self, observation: Observation) -> Belief:
         return self.catalogue(observation.world).belief(observation.evidence)
 
-    def beliefs(self, episode: Episode) -> list[Belief]:
+    def beliefs(self, trajectory: ZendoTrajectory) -> list[Belief]:
         """Before each turn, and at the end."""
-        return self.catalogue(episode.game.hidden.world).beliefs(episode)
+        return self.catalogue(trajectory.game.hidden.world).beliefs(trajectory)
 
     def weighted_sample(self) -> list[RuleClass]:
         """Each class with a chance in proportion to its weight, so all of them where weights are equal."""

@@ -7,8 +7,8 @@ from itertools import combinations, product
 
 from pydantic import Field
 
+from zendo_rl.core.seeding import stream
 from zendo_rl.errors import UserError, located
-from zendo_rl.game.seeding import stream
 from zendo_rl.game.world import ATTRIBUTES, World
 from zendo_rl.settings import Settings
 

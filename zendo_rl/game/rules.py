@@ -1,6 +1,7 @@
 """The rule language: text in, a checked syntax tree out."""
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -170,3 +171,14 @@ class _Parser:
                 attribute, value = self.world.vocabulary[form.upper()]
                 return attribute, Node("value", (value,))
         raise RuleError(f"{_name(form)} is not a value")
+
+
+@dataclass(frozen=True, slots=True)
+class RuleClass:
+    """All the rules that label a world's scenes alike, named by one of them."""
+
+    rule: str
+    world: World
+    tier: str
+    family: str
+    split: str  # train, dev, sealed or held-out

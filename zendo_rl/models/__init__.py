@@ -1,1 +1,1 @@
-"""Checkpoints, and loading them on each backend."""
+"""Checkpoints: making a tiny one, loading them on each backend, and exporting them."""

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from zendo_rl.game.overlap import ClassSet
 from zendo_rl.game.rules import rule_words
 from zendo_rl.game.world import World
-from zendo_rl.rollout.samplers.base import Sampling
+from zendo_rl.models.sampling import Sampling
 from zendo_rl.settings import Settings
 
 CARD_FILE = "zendo.json"

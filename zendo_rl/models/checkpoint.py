@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from zendo_rl.core.chat import ChatFormat
 from zendo_rl.errors import UserError, located
 from zendo_rl.files import read_text
 from zendo_rl.models.card import CARD_FILE, Card
-from zendo_rl.rollout.chat import ChatFormat
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 BASE_FILE = "base_weights.txt"  # the digest of the weights that an adapter was trained on

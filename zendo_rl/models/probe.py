@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from zendo_rl.core.seeding import digest
 from zendo_rl.errors import UserError, located
-from zendo_rl.game.seeding import digest
 from zendo_rl.models.checkpoint import Checkpoint, read_json
 from zendo_rl.outputs import write_whole
 from zendo_rl.settings import Settings

@@ -2,17 +2,17 @@
 
 from itertools import count
 
-from zendo_rl.data.prior_files import load_prior
+from zendo_rl.core.chat import Message
 from zendo_rl.errors import UserError
 from zendo_rl.game.prior import benchmark
+from zendo_rl.game.prior_files import load_prior
 from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.hardware import default_backend
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import Failure
-from zendo_rl.rollout.dialects.base import Message
-from zendo_rl.rollout.prompter import Chat, ChatPrompter
 from zendo_rl.rollout.samplers.load import load_backend
+from zendo_rl.rollout.text_game import Chat, ChatPrompter
 
 _ZENDOBENCH_TIERS = ("T1", "T2", "T3", "T4")  # those in which our catalogue matches its own
 
@@ -38,11 +38,11 @@ class Agent:
         )
 
     def __call__(self, messages: list[Message]) -> str:
-        seat = next(self._calls)
-        self._player.ask(seat, Chat(messages))
+        play_id = next(self._calls)
+        self._player.ask(play_id, Chat(messages))
         while not (answers := self._player.answers()):
             pass
-        self._player.leave(seat)
+        self._player.leave(play_id)
         reply = answers[0][1]
         if isinstance(reply, Failure):
             raise UserError(reply.cause)

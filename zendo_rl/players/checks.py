@@ -5,22 +5,14 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
+from zendo_rl.core.trajectory import Reply
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import (
-    SUBMISSION_COST,
-    Choice,
-    Malformed,
-    Observation,
-    Refusal,
-    Reply,
-    SentBack,
-    Submit,
-)
+from zendo_rl.game.episode import SUBMISSION_COST, Choice, Malformed, Observation, Refusal, SentBack, Submit
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.rules import RuleError
 from zendo_rl.game.space import space_of
 from zendo_rl.players.objections import hand_off_note, objection
-from zendo_rl.rollout.collector import Failure, Player, Seat
+from zendo_rl.rollout.collector import Failure, Player, PlayId
 
 _DEFAULTS = {"send-back": 1, "gate": 5, "force": None, "show": 0, "remind": 3}
 
@@ -56,55 +48,55 @@ class Checked:
     def __init__(self, player: Player, checks: list[Check], prior: Prior) -> None:
         self.player, self.checks, self.prior = player, dict(checks), prior
         self.capacity = player.capacity
-        self._seen: dict[Seat, Observation] = {}
-        self._rejected: dict[Seat, list[Reply]] = defaultdict(list)
+        self._seen: dict[PlayId, Observation] = {}
+        self._rejected: dict[PlayId, list[Reply]] = defaultdict(list)
 
-    def ask(self, seat: Seat, observation: Observation) -> None:
-        self._seen[seat] = shown(observation, self.checks, self.prior)
-        self.player.ask(seat, self._seen[seat])
+    def ask(self, play_id: PlayId, observation: Observation) -> None:
+        self._seen[play_id] = shown(observation, self.checks, self.prior)
+        self.player.ask(play_id, self._seen[play_id])
 
-    def answers(self) -> list[tuple[Seat, Reply | Failure]]:
-        answers: list[tuple[Seat, Reply | Failure]] = []
-        for seat, reply in self.player.answers():
+    def answers(self) -> list[tuple[PlayId, Reply | Failure]]:
+        answers: list[tuple[PlayId, Reply | Failure]] = []
+        for play_id, reply in self.player.answers():
             if isinstance(reply, Failure):
-                answers.append((seat, reply))
-            elif checked := self._checked(seat, reply):
-                seen, rejected = self._seen[seat], tuple(self._rejected.pop(seat, ()))
+                answers.append((play_id, reply))
+            elif checked := self._checked(play_id, reply):
+                seen, rejected = self._seen[play_id], tuple(self._rejected.pop(play_id, ()))
                 answers.append(
-                    (seat, replace(checked, forced=seen.forced, notice=seen.notice, rejected=rejected))
+                    (play_id, replace(checked, forced=seen.forced, notice=seen.notice, rejected=rejected))
                 )
             else:
-                self.player.ask(seat, self._seen[seat])
+                self.player.ask(play_id, self._seen[play_id])
         return answers
 
-    def _checked(self, seat: Seat, reply: Reply) -> Reply | None:
+    def _checked(self, play_id: PlayId, reply: Reply) -> Reply | None:
         """The reply that reaches the game, or None to have it sampled again."""
-        seen, checks = self._seen[seat], self.checks
+        seen, checks = self._seen[play_id], self.checks
         if not isinstance(reply.action, Submit):
             # Once a candidate has failed, the gate is looking for a rule, and nothing else will do.
-            return self._reject(seat, reply) if self._rejected.get(seat) else reply
+            return self._reject(play_id, reply) if self._rejected.get(play_id) else reply
         rule = reply.action.rule
         if seen.forced == "experiment":
             return replace(reply, action=Malformed(f"run {checks['force']} experiments before you submit"))
         if "gate" in checks and not fits_evidence(rule, seen):
-            return self._reject(seat, reply)
+            return self._reject(play_id, reply)
         if "send-back" in checks:
             if sent_back := send_back(rule, seen, checks["send-back"]):
                 return replace(reply, action=sent_back)
             return replace(reply, note=hand_off_note(reply, seen, self.prior))
         return reply
 
-    def _reject(self, seat: Seat, reply: Reply) -> Reply | None:
-        self._rejected[seat].append(reply)
-        if len(self._rejected[seat]) >= self.checks["gate"]:
+    def _reject(self, play_id: PlayId, reply: Reply) -> Reply | None:
+        self._rejected[play_id].append(reply)
+        if len(self._rejected[play_id]) >= self.checks["gate"]:
             return Reply(Refusal())
-        self._seen[seat] = self._seen[seat]._replace(forced="submit")
+        self._seen[play_id] = self._seen[play_id]._replace(forced="submit")
         return None
 
-    def leave(self, seat: Seat) -> None:
-        self._seen.pop(seat, None)
-        self._rejected.pop(seat, None)
-        self.player.leave(seat)
+    def leave(self, play_id: PlayId) -> None:
+        self._seen.pop(play_id, None)
+        self._rejected.pop(play_id, None)
+        self.player.leave(play_id)
 
 
 def shown(observation: Observation, checks: dict[str, int], prior: Prior) -> Observation:

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from zendo_rl.core.seeding import stream
 from zendo_rl.game.belief import Belief, Catalogue
 from zendo_rl.game.episode import (
     MAX_SUBMISSIONS,
@@ -15,7 +16,6 @@ from zendo_rl.game.episode import (
     Submit,
 )
 from zendo_rl.game.rules import rule_words
-from zendo_rl.game.seeding import stream
 from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import Reasoner, must_submit, random_scene
 
@@ -71,7 +71,7 @@ def _words(rule: str) -> frozenset[str]:
     return frozenset(rule_words(rule))
 
 
-class Tree(Reasoner):
+class DecisionTree(Reasoner):
     """One fixed decision tree, blind to the seeds. A student can learn it only by heart."""
 
     def __call__(self, observation: Observation) -> Action:

@@ -9,14 +9,16 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import batched, count
 
-from zendo_rl.game.episode import Example, Experiment, Guess, Observation, Reply, Submit
+from zendo_rl.core.trajectory import Reply
+from zendo_rl.game.dialects.terse import SUBMIT, VERDICTS, is_last_call, write_pieces
+from zendo_rl.game.episode import Example, Experiment, Guess, Observation, Submit
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.rules import RuleError, parse_rule
 from zendo_rl.game.world import Scene, World
+from zendo_rl.models.sampling import Sampling
 from zendo_rl.players.model import ModelPlayer
-from zendo_rl.rollout.collector import Failure, Player, Seat
-from zendo_rl.rollout.dialects.terse import SUBMIT, VERDICTS, is_last_call, write_pieces
-from zendo_rl.rollout.prompter import ZendoPrompter
-from zendo_rl.rollout.samplers.base import Request, Sampler, Sampling
+from zendo_rl.rollout.collector import Failure, Player, PlayId
+from zendo_rl.rollout.samplers.base import Request, Sampler
 
 _FIRST_DRAWS = 16
 _EXAMPLES_AT_ONCE = 5
@@ -46,78 +48,80 @@ class GuessingPlayer:
     def __init__(self, player: Player, sampler: Sampler, prompter: ZendoPrompter, sampling: Sampling) -> None:
         self.player, self.sampler, self.prompter, self.sampling = player, sampler, prompter, sampling
         self.capacity = player.capacity
-        self._games: dict[Seat, _Game] = {}
-        self._asked: set[Seat] = set()
-        self._submitting: dict[Seat, Reply] = {}
+        self._games: dict[PlayId, _Game] = {}
+        self._asked: set[PlayId] = set()
+        self._submitting: dict[PlayId, Reply] = {}
         self._request_numbers = count()
 
-    def ask(self, seat: Seat, observation: Observation) -> None:
-        game = self._games.setdefault(seat, _Game(random.Random(seat + 1), observation))
+    def ask(self, play_id: PlayId, observation: Observation) -> None:
+        game = self._games.setdefault(play_id, _Game(random.Random(play_id + 1), observation))
         game.seen, game.doubted, game.redraws, game.tokens = observation, None, 0, 0
-        self._ask_again(seat)
+        self._ask_again(play_id)
 
-    def _ask_again(self, seat: Seat) -> None:
-        self._asked.add(seat)
-        self.player.ask(seat, self._games[seat].seen)
+    def _ask_again(self, play_id: PlayId) -> None:
+        self._asked.add(play_id)
+        self.player.ask(play_id, self._games[play_id].seen)
 
-    def answers(self) -> list[tuple[Seat, Reply | Failure]]:
-        answers: list[tuple[Seat, Reply | Failure]] = []
-        for seat, reply in self.player.answers() if self._asked else ():
-            self._asked.remove(seat)
-            game = self._games[seat]
+    def answers(self) -> list[tuple[PlayId, Reply | Failure]]:
+        answers: list[tuple[PlayId, Reply | Failure]] = []
+        for play_id, reply in self.player.answers() if self._asked else ():
+            self._asked.remove(play_id)
+            game = self._games[play_id]
             if isinstance(reply, Failure) or not (game.doubted or reply.text.startswith(SUBMIT)):
-                answers.append((seat, reply))
+                answers.append((play_id, reply))
             elif not game.doubted:
-                self._submitting[seat] = reply
+                self._submitting[play_id] = reply
             elif isinstance(reply.action, Experiment):
-                answers.append((seat, _after_thinking(replace(reply, guesses=game.doubted.guesses), game)))
+                answers.append((play_id, _after_thinking(replace(reply, guesses=game.doubted.guesses), game)))
             elif game.redraws == _MAX_REDRAWS:
-                answers.append((seat, _after_thinking(game.doubted, game)))
+                answers.append((play_id, _after_thinking(game.doubted, game)))
             else:
                 game.redraws += 1
-                self._ask_again(seat)
+                self._ask_again(play_id)
         if len(self._submitting) >= _GAMES_AT_ONCE or not (self._asked or answers):
             answers += self._decide_submissions()
         return answers
 
-    def leave(self, seat: Seat) -> None:
-        self._games.pop(seat, None)
-        self.player.leave(seat)
+    def leave(self, play_id: PlayId) -> None:
+        self._games.pop(play_id, None)
+        self.player.leave(play_id)
 
-    def _decide_submissions(self) -> list[tuple[Seat, Reply]]:
+    def _decide_submissions(self) -> list[tuple[PlayId, Reply]]:
         first_replies, self._submitting = self._submitting, {}
         answers = []
-        thoughts = {seat: self._guess(self._games[seat], reply) for seat, reply in first_replies.items()}
-        for seat, guesses in self._think(thoughts).items():
-            game, reply = self._games[seat], replace(first_replies[seat], guesses=tuple(guesses))
+        thoughts = {
+            play_id: self._guess(self._games[play_id], reply) for play_id, reply in first_replies.items()
+        }
+        for play_id, guesses in self._think(thoughts).items():
+            game, reply = self._games[play_id], replace(first_replies[play_id], guesses=tuple(guesses))
             if guesses and reply.action != (best := Submit(guesses[0].rule)):
                 text = self.prompter.dialect.write(best, game.seen.world)
                 reply = replace(reply, action=best, text=text, cut=False, tokens=None)
             if (guesses and not guesses[0].refuted) or game.seen.forced or is_last_call(game.seen):
-                answers.append((seat, _after_thinking(reply, game)))
+                answers.append((play_id, _after_thinking(reply, game)))
             else:  # nothing passes its own check, and there is budget left to learn more
                 game.doubted = reply
-                self._ask_again(seat)
+                self._ask_again(play_id)
         return answers
 
-    def _think[T](self, thoughts: dict[Seat, _Thinking[T]]) -> dict[Seat, T]:
+    def _think[T](self, thoughts: dict[PlayId, _Thinking[T]]) -> dict[PlayId, T]:
         """Run them side by side, so that their requests share batches."""
-        results: dict[Seat, T] = {}
+        results: dict[PlayId, T] = {}
         while thoughts:
             requests = []
-            for seat, thought in list(thoughts.items()):
+            for play_id, thought in list(thoughts.items()):
                 try:
                     requests += next(thought)
                 except StopIteration as end:
-                    results[seat] = end.value
-                    del thoughts[seat]
+                    results[play_id] = end.value
+                    del thoughts[play_id]
             for batch in batched(requests, 2 * self.sampler.capacity):
                 for request in batch:
                     self.sampler.submit(request)
                 left = len(batch)
                 while left:
                     for request in self.sampler.finished():
-                        self.sampler.release(request.seat)
+                        self.sampler.release(request.play_id)
                         left -= 1
         return results
 

@@ -7,14 +7,16 @@ from typing import Any
 
 import openai
 
+from zendo_rl.core.chat import split_reasoning
+from zendo_rl.core.records import is_out_of_context
+from zendo_rl.core.trajectory import OUT_OF_CONTEXT, Reply
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import OUT_OF_CONTEXT, Malformed, Observation, Reply
-from zendo_rl.players.choose import KEY_VARIABLE
+from zendo_rl.game.dialects.base import Dialect, conversation
+from zendo_rl.game.episode import Malformed, Observation
+from zendo_rl.models.sampling import Sampling
+from zendo_rl.players.loader import KEY_VARIABLE
 from zendo_rl.privacy import Secret, path_secrets
-from zendo_rl.rollout.collector import Failure, Seat
-from zendo_rl.rollout.dialects.base import Dialect, conversation, split_reasoning
-from zendo_rl.rollout.records import is_out_of_context
-from zendo_rl.rollout.samplers.base import Sampling
+from zendo_rl.rollout.collector import Failure, PlayId
 
 EMPTY_RESPONSE_TRIES = 3
 MAX_FAILURES_IN_A_ROW = 8
@@ -48,15 +50,15 @@ class HttpPlayer:
             default_headers=dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit),  # type: ignore[arg-type]
         )
         self._pool = ThreadPoolExecutor(capacity)
-        self._calls: dict[Future[Reply | Failure], Seat] = {}
-        self._rngs: dict[Seat, random.Random] = {}
+        self._calls: dict[Future[Reply | Failure], PlayId] = {}
+        self._rngs: dict[PlayId, random.Random] = {}
         self._failures_in_a_row: list[Failure] = []
 
-    def ask(self, seat: Seat, observation: Observation) -> None:
-        seed = self._rngs.setdefault(seat, random.Random(seat)).getrandbits(31)
-        self._calls[self._pool.submit(self._call, observation, seed)] = seat
+    def ask(self, play_id: PlayId, observation: Observation) -> None:
+        seed = self._rngs.setdefault(play_id, random.Random(play_id)).getrandbits(31)
+        self._calls[self._pool.submit(self._call, observation, seed)] = play_id
 
-    def answers(self) -> list[tuple[Seat, Reply | Failure]]:
+    def answers(self) -> list[tuple[PlayId, Reply | Failure]]:
         if len(self._failures_in_a_row) >= MAX_FAILURES_IN_A_ROW:
             raise UserError(f"the endpoint keeps failing: {self._failures_in_a_row[-1].cause}")
         done, _ = wait(self._calls, return_when=FIRST_COMPLETED)
@@ -68,8 +70,8 @@ class HttpPlayer:
                 self._failures_in_a_row.clear()
         return answers
 
-    def leave(self, seat: Seat) -> None:
-        self._rngs.pop(seat, None)
+    def leave(self, play_id: PlayId) -> None:
+        self._rngs.pop(play_id, None)
 
     def _call(self, observation: Observation, seed: int) -> Reply | Failure:
         for _ in range(EMPTY_RESPONSE_TRIES):  # the client itself retries 429, 5xx and time-outs

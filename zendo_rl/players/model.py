@@ -4,15 +4,13 @@ import random
 from dataclasses import dataclass, field
 from typing import Any
 
-from zendo_rl.game.episode import Reply, Tokens
-from zendo_rl.rollout.chat import THINK_OPEN
-from zendo_rl.rollout.collector import Failure, Seat
-from zendo_rl.rollout.dialects.base import split_reasoning
-from zendo_rl.rollout.grammar import Grammars
-from zendo_rl.rollout.prompter import Prompt, Prompter
-from zendo_rl.rollout.samplers.base import Request, Sampler, Sampling
-
-OUT_OF_CONTEXT = "the game outgrew the model's context"
+from zendo_rl.core.chat import THINK_OPEN, split_reasoning
+from zendo_rl.core.prompts import Prompt, Prompter
+from zendo_rl.core.trajectory import OUT_OF_CONTEXT, Reply, Tokens
+from zendo_rl.models.sampling import Sampling
+from zendo_rl.rollout.collector import Failure, PlayId
+from zendo_rl.rollout.constraint import Grammars
+from zendo_rl.rollout.samplers.base import Request, Sampler
 
 
 @dataclass
@@ -35,42 +33,46 @@ class ModelPlayer:
         self.capacity = sampler.capacity
         self.chat = chat = prompter.chat
         self._grammars = Grammars(chat.tokenizer, chat.end_of_turn) if sampling.grammar else None
-        self._rngs: dict[Seat, random.Random] = {}
-        self._drafts: dict[Seat, _Draft] = {}
-        self._failed: list[tuple[Seat, Reply | Failure]] = []
+        self._rngs: dict[PlayId, random.Random] = {}
+        self._drafts: dict[PlayId, _Draft] = {}
+        self._failed: list[tuple[PlayId, Reply | Failure]] = []
 
-    def ask(self, seat: Seat, observation: Any) -> None:
+    def ask(self, play_id: PlayId, observation: Any) -> None:
         prompt, sampling = self.prompter.prompt(observation), self.sampling
         room = sampling.max_answer_tokens + (sampling.thinking_budget + 16 if sampling.thinking else 0)
         if len(prompt.ids) + room > self.sampler.context_length:
-            self._failed.append((seat, Failure(OUT_OF_CONTEXT)))
+            self._failed.append((play_id, Failure(OUT_OF_CONTEXT)))
             return
-        if seat not in self._rngs:
-            self._rngs[seat] = random.Random(seat)
-        draft = self._drafts[seat] = _Draft(observation, prompt, list(prompt.ids))
+        if play_id not in self._rngs:
+            self._rngs[play_id] = random.Random(play_id)
+        draft = self._drafts[play_id] = _Draft(observation, prompt, list(prompt.ids))
         if sampling.thinking:
             draft.ids += [] if self.chat.opens_reasoning else self.chat.encode(f"{THINK_OPEN}\n")
             stop_ids = self.chat.stop_ids | {self.chat.think_close}
             self.sampler.submit(
-                Request(seat, draft.ids, prompt.shared, stop_ids, sampling.thinking_budget, self._rngs[seat])
+                Request(
+                    play_id, draft.ids, prompt.shared, stop_ids, sampling.thinking_budget, self._rngs[play_id]
+                )
             )
         else:
-            self._start_answer(seat, draft)
+            self._start_answer(play_id, draft)
 
-    def _start_answer(self, seat: Seat, draft: _Draft) -> None:
+    def _start_answer(self, play_id: PlayId, draft: _Draft) -> None:
         draft.answer_start, prompt = len(draft.ids), draft.prompt
         constraint = self._grammars.start(prompt.grammar) if self._grammars and prompt.grammar else None
         if prompt.opening and not constraint:  # a grammar forces the opening itself
             draft.ids += self.chat.answer_ids(prompt.opening)
         limit = self.sampling.max_answer_tokens
         self.sampler.submit(
-            Request(seat, draft.ids, prompt.shared, self.chat.stop_ids, limit, self._rngs[seat], constraint)
+            Request(
+                play_id, draft.ids, prompt.shared, self.chat.stop_ids, limit, self._rngs[play_id], constraint
+            )
         )
 
-    def answers(self) -> list[tuple[Seat, Reply | Failure]]:
+    def answers(self) -> list[tuple[PlayId, Reply | Failure]]:
         answers, self._failed = self._failed, []
         for request in [] if answers else self.sampler.finished():
-            draft, last = self._drafts[request.seat], request.sampled[-1]
+            draft, last = self._drafts[request.play_id], request.sampled[-1]
             positions = range(len(draft.ids), len(draft.ids) + len(request.sampled))
             draft.ids = draft.ids + request.sampled
             draft.positions += positions
@@ -79,9 +81,9 @@ class ModelPlayer:
             draft.cut |= last not in request.stop_ids
             if draft.answer_start is None and last not in self.chat.stop_ids:
                 draft.ids += self.chat.after_reasoning(closed=not draft.cut)
-                self._start_answer(request.seat, draft)
+                self._start_answer(request.play_id, draft)
             else:
-                answers.append((request.seat, self._reply(self._drafts.pop(request.seat))))
+                answers.append((request.play_id, self._reply(self._drafts.pop(request.play_id))))
         return answers
 
     def _reply(self, draft: _Draft) -> Reply:
@@ -96,6 +98,6 @@ class ModelPlayer:
         action = self.prompter.read(answer, draft.observation)
         return Reply(action, answer, reasoning, draft.cut, (start, len(draft.positions)), tokens)
 
-    def leave(self, seat: Seat) -> None:
-        self._rngs.pop(seat, None)
-        self.sampler.release(seat)
+    def leave(self, play_id: PlayId) -> None:
+        self._rngs.pop(play_id, None)
+        self.sampler.release(play_id)

@@ -2,12 +2,13 @@
 
 import re
 
+from zendo_rl.core.trajectory import Reply
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import Example, Observation, Reply, Submit
+from zendo_rl.game.dialects.compact import read_scene, write_example
+from zendo_rl.game.episode import Example, Observation, Submit
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.rules import RuleError
 from zendo_rl.game.space import space_of
-from zendo_rl.rollout.dialects.compact import read_scene, write_example
 
 
 def objection(rule: str, observation: Observation) -> tuple[str, str] | None:

@@ -1,9 +1,10 @@
 """A person at the terminal."""
 
+from zendo_rl.core.trajectory import Reply
 from zendo_rl.errors import printable
-from zendo_rl.game.episode import Observation, Reply
-from zendo_rl.rollout.collector import Failure, Seat
-from zendo_rl.rollout.dialects.base import Dialect
+from zendo_rl.game.dialects.base import Dialect
+from zendo_rl.game.episode import Observation
+from zendo_rl.rollout.collector import Failure, PlayId
 
 
 class Person:
@@ -12,11 +13,11 @@ class Person:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
 
-    def ask(self, seat: Seat, observation: Observation) -> None:
-        self._question = seat, observation
+    def ask(self, play_id: PlayId, observation: Observation) -> None:
+        self._question = play_id, observation
 
-    def answers(self) -> list[tuple[Seat, Reply | Failure]]:
-        seat, seen = self._question
+    def answers(self) -> list[tuple[PlayId, Reply | Failure]]:
+        play_id, seen = self._question
         if not seen.turns:
             print(self.dialect.instructions(seen.world), end="\n\n")
         print(printable(self.dialect.prompt(seen)))
@@ -26,8 +27,8 @@ class Person:
             ):
                 pass
         except EOFError:
-            return [(seat, Failure("the player left"))]
-        return [(seat, Reply(self.dialect.read(line, seen.world), line))]
+            return [(play_id, Failure("the player left"))]
+        return [(play_id, Reply(self.dialect.read(line, seen.world), line))]
 
-    def leave(self, seat: Seat) -> None:
+    def leave(self, play_id: PlayId) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Scripted strategies, and the player that seats them."""
+"""Scripted strategies, and the player that runs them."""
 
 import random
 from collections.abc import Callable
@@ -6,13 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
+from zendo_rl.core.trajectory import Reply
 from zendo_rl.game.belief import Belief
-from zendo_rl.game.episode import Action, Experiment, Observation, Reply, Submit
+from zendo_rl.game.dialects.base import Dialect
+from zendo_rl.game.episode import Action, Experiment, Observation, Submit
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.world import Scene, World
 from zendo_rl.players.explain import explain
-from zendo_rl.rollout.collector import Failure, Seat
-from zendo_rl.rollout.dialects.base import Dialect
+from zendo_rl.rollout.collector import Failure, PlayId
 
 
 class Strategy(Protocol):
@@ -31,22 +32,24 @@ class ScriptedPlayer:
         self, strategy: StrategyFactory, prior: Prior, dialect: Dialect, explains: bool = False
     ) -> None:
         self.new_strategy, self.prior, self.dialect, self.explains = strategy, prior, dialect, explains
-        self._strategies: dict[Seat, Strategy] = {}
-        self._answers: list[tuple[Seat, Reply | Failure]] = []
+        self._strategies: dict[PlayId, Strategy] = {}
+        self._answers: list[tuple[PlayId, Reply | Failure]] = []
 
-    def ask(self, seat: Seat, observation: Observation) -> None:
-        if seat not in self._strategies:
-            self._strategies[seat] = self.new_strategy(self.prior, random.Random(seat))
-        action = self._strategies[seat](observation)
+    def ask(self, play_id: PlayId, observation: Observation) -> None:
+        if play_id not in self._strategies:
+            self._strategies[play_id] = self.new_strategy(self.prior, random.Random(play_id))
+        action = self._strategies[play_id](observation)
         reasoning = explain(observation, action) if self.explains else ""
-        self._answers.append((seat, Reply(action, self.dialect.write(action, observation.world), reasoning)))
+        self._answers.append(
+            (play_id, Reply(action, self.dialect.write(action, observation.world), reasoning))
+        )
 
-    def answers(self) -> list[tuple[Seat, Reply | Failure]]:
+    def answers(self) -> list[tuple[PlayId, Reply | Failure]]:
         answers, self._answers = self._answers, []
         return answers
 
-    def leave(self, seat: Seat) -> None:
-        self._strategies.pop(seat, None)
+    def leave(self, play_id: PlayId) -> None:
+        self._strategies.pop(play_id, None)
 
 
 class Reasoner:

@@ -1,7 +1,7 @@
 """The scripted players, by name."""
 
 from zendo_rl.players.baselines import Bayes, Hasty, Random, SeedOnly
-from zendo_rl.players.flawed import Fallible, Misnamer, Tree
+from zendo_rl.players.flawed import DecisionTree, Fallible, Misnamer
 from zendo_rl.players.padded import PaddedScientist
 from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import StrategyFactory
@@ -15,5 +15,5 @@ STRATEGIES: dict[str, StrategyFactory] = {
     "seed-only": SeedOnly,
     "fallible": Fallible,
     "misnamer": Misnamer,
-    "tree": Tree,
+    "tree": DecisionTree,
 }

@@ -1,1 +1,1 @@
-"""Playing games: the collector, dialects, samplers and run files."""
+"""Playing games: the collector, samplers and run files."""

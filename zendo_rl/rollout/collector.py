@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
-from zendo_rl.game.env import Env, ZendoEnv
-from zendo_rl.game.episode import Episode, Game, Reply
-from zendo_rl.game.seeding import seed_of
+from zendo_rl.core.seeding import seed_of
+from zendo_rl.core.trajectory import Env, Reply
+from zendo_rl.game.env import Game, ZendoEnv, ZendoTrajectory
 
 E = TypeVar("E", bound=Env)
 
 # Names one game in play, and seeds the player's chance in it. It tells nothing of the game.
-Seat = int
+PlayId = int
 
 
 @dataclass(frozen=True)
@@ -28,52 +28,52 @@ class Player(Protocol):
     @property
     def capacity(self) -> int: ...
 
-    def ask(self, seat: Seat, observation: Any) -> None: ...
+    def ask(self, play_id: PlayId, observation: Any) -> None: ...
 
-    def answers(self) -> list[tuple[Seat, Reply | Failure]]:
+    def answers(self) -> list[tuple[PlayId, Reply | Failure]]:
         """Work on the open questions, and return those now answered."""
 
-    def leave(self, seat: Seat) -> None: ...
+    def leave(self, play_id: PlayId) -> None: ...
 
 
 @dataclass
 class Rollout[E: Env]:
-    seat: Seat
+    play_id: PlayId
     env: E
     replies: list[Reply] = field(default_factory=list)
     error: str = ""
 
 
-def collect[E: Env](envs: Iterable[tuple[Seat, E]], player: Player) -> Iterator[Rollout[E]]:
+def collect[E: Env](envs: Iterable[tuple[PlayId, E]], player: Player) -> Iterator[Rollout[E]]:
     """Yield each game as it ends. The next one takes its place at once."""
     waiting = iter(envs)
-    playing: dict[Seat, Rollout[E]] = {}
+    playing: dict[PlayId, Rollout[E]] = {}
     while True:
-        for seat, env in islice(waiting, player.capacity - len(playing)):
-            if seat in playing:
-                raise ValueError("two games in play have the same seat")
-            playing[seat] = Rollout(seat, env)
-            player.ask(seat, env.observe())
+        for play_id, env in islice(waiting, player.capacity - len(playing)):
+            if play_id in playing:
+                raise ValueError("two games in play have the same id")
+            playing[play_id] = Rollout(play_id, env)
+            player.ask(play_id, env.observe())
         if not playing:
             return
-        for seat, reply in player.answers():
-            rollout = playing[seat]
+        for play_id, reply in player.answers():
+            rollout = playing[play_id]
             if isinstance(reply, Failure):
                 rollout.error = reply.cause
             else:
                 rollout.replies.append(reply)
                 rollout.env.step(reply)
                 if rollout.env.outcome is None:
-                    player.ask(seat, rollout.env.observe())
+                    player.ask(play_id, rollout.env.observe())
                     continue
-            player.leave(seat)
-            yield playing.pop(seat)
+            player.leave(play_id)
+            yield playing.pop(play_id)
 
 
-def seat_for(game: Game, seed: int) -> Seat:
+def play_id_for(game: Game, seed: int) -> PlayId:
     return seed_of("seat", seed, game.id)
 
 
-def play(games: Iterable[Game], player: Player, seed: int = 0) -> Iterator[Episode]:
-    for rollout in collect(((seat_for(game, seed), ZendoEnv(game)) for game in games), player):
-        yield rollout.env.episode(rollout.error)
+def play(games: Iterable[Game], player: Player, seed: int = 0) -> Iterator[ZendoTrajectory]:
+    for rollout in collect(((play_id_for(game, seed), ZendoEnv(game)) for game in games), player):
+        yield rollout.env.trajectory(rollout.error)

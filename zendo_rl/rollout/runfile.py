@@ -9,13 +9,14 @@ from typing import BinaryIO, Literal
 import orjson
 from pydantic import Field
 
+from zendo_rl.core.records import Record, lost_if_out_of_context
 from zendo_rl.errors import UserError
 from zendo_rl.files import locked
-from zendo_rl.game.episode import Episode
+from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.prior import TIER_WORLDS
+from zendo_rl.game.records import trajectory_from_json, trajectory_to_json
 from zendo_rl.game.world import World
 from zendo_rl.outputs import replacing
-from zendo_rl.rollout.records import Record, episode_from_json, episode_to_json, lost_if_out_of_context
 from zendo_rl.settings import Settings
 
 FORMAT = 1
@@ -120,13 +121,13 @@ class RunFile:
     def records(self) -> Iterator[Record]:
         return (record for _, record in self._games())
 
-    def episodes(self) -> Iterator[Episode]:
+    def trajectories(self) -> Iterator[ZendoTrajectory]:
         for number, record in self._games():
             with self._at(number):
                 if record["tier"] not in self.worlds:
                     raise UserError(f"the header has no world for tier {record['tier']}")
-                episode = episode_from_json(record, self.worlds[record["tier"]])
-            yield episode
+                trajectory = trajectory_from_json(record, self.worlds[record["tier"]])
+            yield trajectory
 
 
 def _is_torn(line: bytes) -> bool:
@@ -193,8 +194,8 @@ class RunWriter:
         if file.read(1) not in _LINE_ENDS:
             file.write(b"\n")
 
-    def write(self, episode: Episode) -> None:
-        self.write_record(episode_to_json(episode))
+    def write(self, trajectory: ZendoTrajectory) -> None:
+        self.write_record(trajectory_to_json(trajectory))
 
     def write_record(self, record: Record) -> None:
         self._file.write(_line(record))

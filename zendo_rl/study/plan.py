@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_serializer
 
-from zendo_rl.data.prior_files import load_prior
+from zendo_rl.core.seeding import digest
 from zendo_rl.errors import UserError, located
 from zendo_rl.eval.intervals import t_quantile
 from zendo_rl.files import CONFIGS, find_file, read_yaml
 from zendo_rl.game.prior import DEV_CLASSES, check_tiers
-from zendo_rl.game.seeding import digest
+from zendo_rl.game.prior_files import load_prior
+from zendo_rl.pipeline.run import Pipeline
 from zendo_rl.privacy import public
 from zendo_rl.settings import Settings
-from zendo_rl.train.pipeline import Pipeline
 from zendo_rl.train.recipe import Recipe, recipe_from
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from zendo_rl.core.seeding import digest
 from zendo_rl.files import EXPONENT_FORM, read_json_lines
-from zendo_rl.game.seeding import digest
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.outputs import append_line
+from zendo_rl.pipeline.run import input_digests
 from zendo_rl.privacy import map_texts, public
 from zendo_rl.study.plan import Plan
-from zendo_rl.train.pipeline import input_digests
 from zendo_rl.train.recipe import TINY
 
 PLAN_LOG = "plan.jsonl"

@@ -7,25 +7,31 @@ from typing import Any
 
 from zendo_rl.eval.compare import NO_DIFFERENCE, NO_VERDICT, paired_estimate
 from zendo_rl.eval.exposure import NOT_ON_RECORD, UNSEEN
+from zendo_rl.eval.findings import COLUMNS
 from zendo_rl.eval.intervals import Estimate, t_interval
-from zendo_rl.eval.reading import COLUMNS
 from zendo_rl.eval.score import tiers_name
 from zendo_rl.eval.tables import percent
 from zendo_rl.outputs import write_whole
-from zendo_rl.study.outcomes import Outcome, across_seeds, differences_by_seed, gap_across_seeds, read_outcome
 from zendo_rl.study.plan import Plan
 from zendo_rl.study.registration import primary_design
+from zendo_rl.study.results import (
+    StageResult,
+    across_seeds,
+    differences_by_seed,
+    gap_across_seeds,
+    read_stage_result,
+)
 
 UNEQUAL_COMPUTE = 1.05
 
-Outcomes = dict[str, dict[int, Outcome]]  # by stage, then by seed
+StageResults = dict[str, dict[int, StageResult]]  # by stage, then by seed
 Row = dict[str, object]  # by column
 
 
 def write_study_report(plan: Plan, versions: list[dict[str, Any]], out: Path) -> Path:
     registered, *amendments = versions
-    outcomes = {
-        name: {seed: read_outcome(plan, out, name, seed) for seed in plan.seeds_of(name)}
+    results = {
+        name: {seed: read_stage_result(plan, out, name, seed) for seed in plan.seeds_of(name)}
         for name in plan.evaluated
     }
     as_planned = primary_design(versions[-1]) == primary_design(registered)
@@ -40,16 +46,16 @@ def write_study_report(plan: Plan, versions: list[dict[str, Any]], out: Path) ->
         *map(_amendment, amendments),
         "## Comparisons",
         "Exploratory intervals are not corrected for their number.",
-        _table({"": label, **_comparison_row(plan, outcomes, *pair)} for label, pair in labelled),
+        _table({"": label, **_comparison_row(plan, results, *pair)} for label, pair in labelled),
         "## Arms and their starts",
         "Equal FLOPs are not equal games: GRPO skips a group with no signal, so a sparse reward buys more.",
-        _table(_stage_row(plan, name, list(by_seed.values())) for name, by_seed in outcomes.items()),
+        _table(_stage_row(plan, name, list(by_seed.values())) for name, by_seed in results.items()),
         "## Crossover",
         "Wins in %, as the mean over seeds, on the n classes that were never trained on and need no new "
         "words, or, where the history has gaps, that are not on record. "
         "A reading is given where every seed has it.",
         _table(
-            row for name, by_seed in outcomes.items() for row in _crossover_rows(name, list(by_seed.values()))
+            row for name, by_seed in results.items() for row in _crossover_rows(name, list(by_seed.values()))
         ),
     ]
     write_whole(out / "report.md", "\n\n".join(parts) + "\n")
@@ -60,9 +66,9 @@ def _amendment(version: dict[str, Any]) -> str:
     return "\n- ".join([f"**Amendment** `{version['digest']}`, at {version['time']}:\n", *version["changes"]])
 
 
-def _comparison_row(plan: Plan, outcomes: Outcomes, first: str, second: str) -> Row:
+def _comparison_row(plan: Plan, results: StageResults, first: str, second: str) -> Row:
     seeds = plan.seeds_of(first, second)
-    before, after = ([outcomes[name][seed] for seed in seeds] for name in (first, second))
+    before, after = ([results[name][seed] for seed in seeds] for name in (first, second))
     by_seed = differences_by_seed(plan, before, after)
     difference = across_seeds(by_seed) if by_seed else None
     interval = difference and t_interval(difference)
@@ -81,8 +87,8 @@ def _comparison_row(plan: Plan, outcomes: Outcomes, first: str, second: str) -> 
     }
 
 
-def _stage_row(plan: Plan, name: str, outcomes: list[Outcome]) -> Row:
-    by_seed, dev = differences_by_seed(plan, None, outcomes), [outcome.sets["dev"] for outcome in outcomes]
+def _stage_row(plan: Plan, name: str, results: list[StageResult]) -> Row:
+    by_seed, dev = differences_by_seed(plan, None, results), [result.sets["dev"] for result in results]
     wins = across_seeds(by_seed) if by_seed else None
     interval = [min(1, max(0, end)) for end in (wins and t_interval(wins)) or ()]
     return {
@@ -98,8 +104,8 @@ def _stage_row(plan: Plan, name: str, outcomes: list[Outcome]) -> Row:
         "Cut replies, %": _points([one["behaviour"].get("cut") for one in dev]),
         "Out of context": _mean([one["score"]["out_of_context"] for one in dev]),
         "Seen less unseen": _signed(gap_across_seeds([one["gap"] for one in dev])),
-        "FLOPs": f"{fmean(outcome.flops for outcome in outcomes):.2e}",
-        "Games played or collected": f"{fmean(outcome.games for outcome in outcomes):,.0f}",
+        "FLOPs": f"{fmean(result.flops for result in results):.2e}",
+        "Games played or collected": f"{fmean(result.games for result in results):,.0f}",
     }
 
 
@@ -108,9 +114,9 @@ def _bounds(plan: Plan, dev: list[dict[str, Any]]) -> str:
     return percent({"withheld": NO_VERDICT, "bounds": [fmean(ends) for ends in zip(*tiers)]})
 
 
-def _crossover_rows(name: str, outcomes: list[Outcome]) -> Iterable[Row]:
-    for games in outcomes[0].sets:
-        played = [outcome.sets[games] for outcome in outcomes]
+def _crossover_rows(name: str, results: list[StageResult]) -> Iterable[Row]:
+    for games in results[0].sets:
+        played = [result.sets[games] for result in results]
         exposure = NOT_ON_RECORD if any(NOT_ON_RECORD in one["parts"] for one in played) else UNSEEN
         parts = [one["parts"][exposure] for one in played if exposure in one["parts"]]
         if parts:

@@ -13,18 +13,18 @@ from typing import NamedTuple
 import torch
 from tqdm import tqdm
 
-from zendo_rl.data.prior_files import load_prior
 from zendo_rl.errors import UserError
 from zendo_rl.eval.evaluation import Evaluation
 from zendo_rl.eval.folder import RESULTS_FILE
 from zendo_rl.eval.gamesets import evaluation_games
 from zendo_rl.files import locked
+from zendo_rl.game.prior_files import load_prior
 from zendo_rl.models.hardware import torch_device
-from zendo_rl.study.outcomes import evaluation_folder
+from zendo_rl.pipeline.dry_run import dry_run
 from zendo_rl.study.plan import Plan, load_plan
 from zendo_rl.study.registration import PLAN_LOG, register
 from zendo_rl.study.report import write_study_report
-from zendo_rl.train.dry_run import dry_run
+from zendo_rl.study.results import evaluation_folder
 
 
 class Job(NamedTuple):
@@ -108,10 +108,10 @@ def _run_job(plan: Plan, out: Path, overwrite: bool, job: Job) -> None:
             pipeline.check([name])
             pipeline.run(name, play_dev=False)
             return
-        contestant = pipeline.contestant(name)
-        assert contestant.checkpoint
-        folder = evaluation_folder(plan, contestant.checkpoint)
+        loader = pipeline.loader(name)
+        assert loader.checkpoint
+        folder = evaluation_folder(plan, loader.checkpoint)
         if not (folder / RESULTS_FILE).exists():
             games = evaluation_games("dev", tiers=plan.tiers, copies=plan.games_per_class)
             priors = list(map(load_prior, plan.priors))
-            Evaluation([contestant], games, priors, folder, plan.classes_per_prior).run()
+            Evaluation([loader], games, priors, folder, plan.classes_per_prior).run()

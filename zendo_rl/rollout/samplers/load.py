@@ -6,7 +6,8 @@ from typing import NamedTuple
 from zendo_rl.errors import require_extra
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.reference import reference_probe
-from zendo_rl.rollout.samplers.base import Sampler, Sampling
+from zendo_rl.models.sampling import Sampling
+from zendo_rl.rollout.samplers.base import Sampler
 
 
 class Loaded(NamedTuple):

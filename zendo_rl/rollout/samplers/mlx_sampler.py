@@ -6,8 +6,9 @@ import mlx.core as mx
 from mlx_lm.generate import BatchGenerator, StopSequences
 from mlx_lm.sample_utils import apply_top_k, apply_top_p
 
-from zendo_rl.rollout.collector import Seat
-from zendo_rl.rollout.samplers.base import Request, Sampling
+from zendo_rl.models.sampling import Sampling
+from zendo_rl.rollout.collector import PlayId
+from zendo_rl.rollout.samplers.base import Request
 
 
 class MlxSampler:
@@ -17,10 +18,10 @@ class MlxSampler:
         self.sampling, self.capacity, self.context_length = sampling, capacity, context_length
         self._generator = BatchGenerator(model, completion_batch_size=capacity, prefill_batch_size=capacity)
         self._requests: dict[int, Request] = {}
-        self._caches: dict[Seat, tuple[list[int], Any]] = {}
+        self._caches: dict[PlayId, tuple[list[int], Any]] = {}
 
     def submit(self, request: Request) -> None:
-        read, cache = self._caches.pop(request.seat, ([], None))
+        read, cache = self._caches.pop(request.play_id, ([], None))
         if len(request.prompt) <= len(read) or request.prompt[: len(read)] != read:
             read, cache = [], None
         temperature = request.temperature_under(self.sampling)
@@ -41,12 +42,12 @@ class MlxSampler:
                 request = self._requests[response.uid]
                 request.sampled.append(response.token)
                 if response.finish_reason:
-                    self._caches[request.seat] = (request.prompt + request.sampled, response.prompt_cache)
+                    self._caches[request.play_id] = (request.prompt + request.sampled, response.prompt_cache)
                     done.append(self._requests.pop(response.uid))
         return done
 
-    def release(self, seat: Seat) -> None:
-        self._caches.pop(seat, None)
+    def release(self, play_id: PlayId) -> None:
+        self._caches.pop(play_id, None)
 
 
 class _Chooser:

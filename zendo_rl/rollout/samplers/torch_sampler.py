@@ -18,9 +18,10 @@ from torch import Tensor
 from zendo_rl.errors import UserError
 from zendo_rl.models.checkpoint import Checkpoint, context_length
 from zendo_rl.models.probe import Probe
+from zendo_rl.models.sampling import Sampling
 from zendo_rl.models.torch_model import evaluating, tolerance_of
-from zendo_rl.rollout.collector import Seat
-from zendo_rl.rollout.samplers.base import Request, Sampling
+from zendo_rl.rollout.collector import PlayId
+from zendo_rl.rollout.samplers.base import Request
 from zendo_rl.rollout.samplers.slot_cache import ATTENTION, SlotCache
 from zendo_rl.rollout.samplers.torch_tokens import choose_tokens
 
@@ -76,7 +77,7 @@ class TorchSampler:
             self.context_length = min(self.context_length, window)
         self._head = self.model.get_output_embeddings()
         self._cache = SlotCache(self.model.device, _FIRST_GAME_SLOT)
-        self._games: dict[Seat, _Game] = {}
+        self._games: dict[PlayId, _Game] = {}
         self._joining: list[_Game] = []
         self._rows: list[_Row] = []  # in the order of their slots, with no gaps
         self._prefixes: dict[tuple[int, ...], int] = {}
@@ -97,18 +98,18 @@ class TorchSampler:
         probe.check(torch.cat(logits).cpu().numpy(), tolerance_of(self.model), who)
 
     def submit(self, request: Request) -> None:
-        game = self._games.get(request.seat)
+        game = self._games.get(request.play_id)
         if game and game.row and len(request.prompt) > game.row.length:
             read = game.row.length
             if request.prompt[:read] == game.ids[:read]:
                 game.request, game.ids = request, list(request.prompt)
                 return
-        self.release(request.seat)
-        self._games[request.seat] = game = _Game(request, list(request.prompt))
+        self.release(request.play_id)
+        self._games[request.play_id] = game = _Game(request, list(request.prompt))
         self._joining.append(game)
 
-    def release(self, seat: Seat) -> None:
-        if game := self._games.pop(seat, None):
+    def release(self, play_id: PlayId) -> None:
+        if game := self._games.pop(play_id, None):
             (game.row.games if game.row else self._joining).remove(game)
             if not self._games:  # a trainer's backward pass may be next, and needs the memory
                 self._rows = []
@@ -133,13 +134,13 @@ class TorchSampler:
         with self._attending():
             self._close_gaps()
             # A CPU pays for the longest row of each span, so it takes new games in waves of like length.
-            seating = self._cache.device.type != "cpu" or len(self._joining) >= _WAVE * len(self._rows)
+            admitting = self._cache.device.type != "cpu" or len(self._joining) >= _WAVE * len(self._rows)
             self._cache.slots_expected = (
-                _FIRST_GAME_SLOT + len(self._games) - (0 if seating else len(self._joining))
+                _FIRST_GAME_SLOT + len(self._games) - (0 if admitting else len(self._joining))
             )
             self._trim()
-            if seating:
-                self._seat_new_games()
+            if admitting:
+                self._admit_new_games()
             self._read_ahead()
             done: list[Request] = []
             while self._rows and not done:
@@ -165,7 +166,7 @@ class TorchSampler:
             game.row = row
         return row
 
-    def _seat_new_games(self) -> None:
+    def _admit_new_games(self) -> None:
         by_prefix = defaultdict(list)
         for game in self._joining:
             by_prefix[tuple(game.ids[: game.request.shared])].append(game)

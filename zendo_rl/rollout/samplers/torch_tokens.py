@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from zendo_rl.rollout.samplers.base import Request, Sampling
+from zendo_rl.models.sampling import Sampling
+from zendo_rl.rollout.samplers.base import Request
 
 
 def choose_tokens(logits_BV: Tensor, requests: list[Request], sampling: Sampling) -> None:

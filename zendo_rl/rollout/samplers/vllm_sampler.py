@@ -4,8 +4,9 @@ from typing import Any
 
 from zendo_rl.errors import UserError, require_extra
 from zendo_rl.models.probe import ROUNDED, Probe
-from zendo_rl.rollout.collector import Seat
-from zendo_rl.rollout.samplers.base import Request, Sampling
+from zendo_rl.models.sampling import Sampling
+from zendo_rl.rollout.collector import PlayId
+from zendo_rl.rollout.samplers.base import Request
 
 _MOST_LOGPROBS = 20  # that vLLM gives by default
 
@@ -73,5 +74,5 @@ class VllmSampler:
             detokenize=False,
         )
 
-    def release(self, seat: Seat) -> None:
+    def release(self, play_id: PlayId) -> None:
         pass

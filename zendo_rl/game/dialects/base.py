@@ -1,0 +1,83 @@
+"""What every dialect offers, and what they share."""
+
+from collections.abc import Hashable
+from typing import Protocol
+
+from zendo_rl.core.chat import Message
+from zendo_rl.game.episode import (
+    BUDGET,
+    EXPERIMENT_COST,
+    MALFORMED_COST,
+    MAX_SUBMISSIONS,
+    SUBMISSION_COST,
+    Action,
+    Choice,
+    Observation,
+    Turn,
+)
+from zendo_rl.game.rules import MAX_QUANTIFIER_DEPTH, MAX_TESTS
+from zendo_rl.game.world import ATTRIBUTES, World
+
+MAX_ANSWER_CHARACTERS = 100_000
+TOO_LONG = f"an answer has at most {MAX_ANSWER_CHARACTERS} characters"
+
+
+class Dialect(Hashable, Protocol):
+    name: str
+    append_only: bool  # each decision continues the conversation, where otherwise it starts a new one
+
+    def instructions(self, world: World) -> str:
+        """The system prompt."""
+
+    def prompt(self, observation: Observation) -> str:
+        """The user message that asks for this decision."""
+
+    def write(self, action: Action, world: World) -> str: ...
+
+    def read(self, answer: str, world: World) -> Action:
+        """Never raises: what can't be read is Malformed, with the reason."""
+
+    def opening(self, choice: Choice) -> str:
+        """How an answer with this choice begins."""
+
+    def choice_offset(self, answer: str) -> int | None:
+        """Where in the answer the word that makes the choice begins."""
+
+    def grammar(self, world: World) -> dict[Choice, str]:
+        """A Lark rule named after each choice. `rule0` and a terminal for each attribute are given."""
+
+
+def answer_text(dialect: Dialect, turn: Turn, world: World) -> str:
+    """A past turn in this dialect, whichever it was played in."""
+    if turn.action.kind == "malformed" or dialect.read(turn.reply.text, world) == turn.reply.action:
+        return turn.reply.text
+    return dialect.write(turn.reply.action, world)
+
+
+def conversation(dialect: Dialect, observation: Observation) -> list[Message]:
+    """The messages that ask for this decision, for backends that take text."""
+    messages = [{"role": "system", "content": dialect.instructions(observation.world)}]
+    if dialect.append_only:
+        for seen, turn in zip(observation.history(), observation.turns):
+            messages.append({"role": "user", "content": dialect.prompt(seen)})
+            messages.append({"role": "assistant", "content": answer_text(dialect, turn, seen.world)})
+    prompt = dialect.prompt(observation)
+    if observation.forced and dialect.append_only:
+        prompt += f"\nYour reply must start with {dialect.opening(observation.forced)}."
+    return [*messages, {"role": "user", "content": prompt}]
+
+
+def game_rules(world: World) -> str:
+    order = "in a row, from left to right" if world.ordered else "in no order"
+    row_relations = " (left_of x0 x1) (adjacent x0 x1)" if world.ordered else ""
+    values = "\n".join(f"{name}: {' '.join(names)}" for name, names in zip(ATTRIBUTES, world.values))
+    return f"""\
+Find the hidden rule. It labels every scene. A scene has 1 to {world.max_pieces} pieces, {order}.
+{values}
+Your budget is {BUDGET}. An experiment costs {EXPERIMENT_COST} and gives a scene's label. \
+A submission costs {SUBMISSION_COST}, and you have {MAX_SUBMISSIONS}. It wins if it labels every scene \
+as the hidden rule does; otherwise you get a counterexample. A malformed reply costs {MALFORMED_COST}.
+Rules: true false (not R) (and R R) (or R R) (implies R R) (exists x0 R) (forall x0 R) (= V V) \
+(= N N) (< N N) (<= N N) (> N N) (>= N N) (even N) (odd N) (bigger x0 x1) (distinct x0 x1){row_relations}
+V is a value, or (color x0) and its kin. N is a number, or (count x0 R). Two variables may name the same \
+piece. A rule nests at most {MAX_QUANTIFIER_DEPTH} quantifiers and holds at most {MAX_TESTS} tests."""

@@ -1,0 +1,1 @@
+"""Running a recipe: it hands each stage its task, and scores the result."""

@@ -1,0 +1,123 @@
+"""What a run would do, without loading any weights."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from zendo_rl.data.dataset import IGNORED, trace_rows
+from zendo_rl.data.traces import Lesson, Trace
+from zendo_rl.errors import UserError, printable
+from zendo_rl.files import CONFIGS, read_yaml
+from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.tiny import save_tiny
+from zendo_rl.models.torch_model import weightless_model
+from zendo_rl.pipeline.run import Pipeline
+from zendo_rl.players.scientist import Scientist
+from zendo_rl.players.scripted import ScriptedPlayer
+from zendo_rl.rollout.collector import play
+from zendo_rl.train.arguments import trainer_arguments
+from zendo_rl.train.recipe import TINY, Stage
+from zendo_rl.train.setup_stage import StageSetup
+
+_GB = 2**30
+
+
+def dry_run(pipeline: Pipeline, names: Sequence[str]) -> None:
+    stages = pipeline.recipe.stages
+    for name in names:
+        print(f"# Stage {name}, into {pipeline.folder(name)}")
+        print(yaml.safe_dump(stages[name].flat(), sort_keys=False), flush=True)
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            setup = _setup(pipeline, stages[name], Path(scratch))
+            prompter = setup.prompter
+            teacher = ScriptedPlayer(
+                Scientist, setup.curriculum.prior, prompter.dialect, setup.card.sampling.thinking
+            )
+            (trajectory,) = play([setup.curriculum.games("dry-run")[0]], teacher)
+            lessons = [
+                Lesson(seen, turn, turn) for seen, turn in zip(trajectory.observations(), trajectory.turns)
+            ]
+            rows = list(trace_rows(Trace(trajectory, lessons), prompter))
+            tokens = sum(len(ids) for ids, _ in rows)
+            trained = sum(label != IGNORED for _, labels in rows for label in labels)
+            print(
+                f"# Stage {name}: a game is {tokens} tokens in {len(rows)} row(s), {trained} of them "
+                "the model's. Its last row:"
+            )
+            print(printable(prompter.chat.decode(rows[-1][0])), end="\n\n")
+            thoughts = len(lessons) // len(rows) * setup.card.sampling.thinking_budget
+            length = len(rows[-1][0]) + (
+                thoughts if setup.card.sampling.thinking and setup.stage.kind == "grpo" else 0
+            )
+            print(f"# Stage {name}: rough memory for rows of {length} tokens, in GB")
+            print(yaml.safe_dump(_memory(setup, length, len(rows)), sort_keys=False))
+
+
+def _setup(pipeline: Pipeline, stage: Stage, scratch: Path) -> StageSetup:
+    """An earlier stage that hasn't run stands in as its own start, with the card that it would write."""
+    if stage.start and not pipeline.is_finished(stage.start):
+        earlier = _setup(pipeline, pipeline.recipe.stages[stage.start], scratch)
+        earlier.start.card = earlier.card
+        return StageSetup(
+            stage.model_copy(update={"lora": stage.lora or earlier.stage.lora}), scratch, earlier.start
+        )
+    if stage.start:
+        return StageSetup(stage, scratch, Checkpoint(pipeline.folder(stage.start), weights=False))
+    shape = stage.tiny
+    if stage.model != TINY:
+        try:
+            return StageSetup(stage, scratch, Checkpoint(stage.model, weights=False))
+        except UserError:
+            known = CONFIGS / "shapes" / f"{Path(stage.model).name.lower()}.yaml"
+            if not known.exists():
+                raise
+            print(f"# The hub can't be reached for {stage.model}. Its shape and template stand in, with")
+            print("# the tiny model's tokenizer, which makes several times as many tokens of plain text.")
+            shape = read_yaml(known)
+    save_tiny(scratch, weights=False, **shape)
+    return StageSetup(stage, scratch, Checkpoint(scratch, weights=False))
+
+
+def _memory(setup: StageSetup, length: int, rows_per_game: int) -> dict[str, Any]:
+    model = weightless_model(setup.start)
+    config, parameters = model.config, model.num_parameters()
+    arguments = trainer_arguments(setup.stage, setup.folder, parameters)
+    rank = setup.start.adapter["r"] if setup.start.adapter else setup.stage.lora and setup.stage.lora.rank
+    width = 2 if arguments.bf16 else 4
+    linears = [m for m in model.base_model.modules() if hasattr(m, "in_features")]
+    trained = sum(rank * (m.in_features + m.out_features) for m in linears) if rank else parameters
+    is_grpo = setup.stage.kind == "grpo"
+    tokens = arguments.per_device_train_batch_size * length * (rows_per_game if is_grpo else 1)
+    layers = config.num_hidden_layers
+    per_layer = 4 * sum(m.in_features + m.out_features for m in linears) / layers
+    kept = (
+        layers * config.hidden_size * width + 2 * per_layer
+        if arguments.activation_checkpointing
+        else layers * per_layer
+    )
+    parts = {
+        "weights": parameters * (width if rank else 4),
+        "gradients and optimizer": trained * 16,
+        "activations": tokens * kept,
+    }
+    if is_grpo:
+        attending = sum(
+            kind != "linear_attention" for kind in getattr(config, "layer_types", None) or [""] * layers
+        )
+        head = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        state = (
+            0
+            if attending == layers
+            else 4 * config.linear_num_value_heads * config.linear_key_head_dim * config.linear_value_head_dim
+        )
+        per_game = (
+            2 * attending * config.num_key_value_heads * head * width * length + (layers - attending) * state
+        )
+        parts["rollout cache"] = (
+            1.5 * per_game * arguments.per_device_train_batch_size * arguments.steps_per_generation
+        )
+    return {name: round(size / _GB, 2) for name, size in (parts | {"total": sum(parts.values())}).items()}

@@ -1,0 +1,160 @@
+"""Running a recipe's stages in a folder: finished ones are kept, and stopped ones resume."""
+
+import hashlib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelerate import PartialState
+
+from zendo_rl.core.seeding import digest
+from zendo_rl.errors import UserError, require_extra
+from zendo_rl.eval.collect import collect_run, run_header
+from zendo_rl.files import locked, read_text
+from zendo_rl.game.prior_files import load_prior
+from zendo_rl.models.card import CARD_FILE
+from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.tiny import save_tiny
+from zendo_rl.pipeline.stage_folder import Config, StageFolder
+from zendo_rl.players.loader import PlayerLoader, PlayerSpec
+from zendo_rl.players.strategies import STRATEGIES
+from zendo_rl.plugins import source_of
+from zendo_rl.rollout.runfile import check_run_file, recorded_header, run_differences
+from zendo_rl.train.arguments import trainer_arguments
+from zendo_rl.train.recipe import STUDENT, TINY, Recipe, Stage
+from zendo_rl.train.setup_stage import StageSetup
+from zendo_rl.train.stage import dev_games, train_stage
+
+
+@dataclass
+class Pipeline:
+    recipe: Recipe
+    out: Path
+    overwrite: Sequence[str] = ()  # the stages that may be trained anew, if they have changed
+    overwrite_changed: bool = False  # all of them may
+
+    def folder(self, name: str) -> Path:
+        return Path(self.recipe.stages[name].output_dir or self.out / name)
+
+    def dev_file(self, name: str) -> Path:
+        folder = self.folder(name).resolve()
+        return folder.with_name(f"{folder.name}.dev.jsonl")
+
+    def loader(self, name: str) -> PlayerLoader:
+        return PlayerLoader(PlayerSpec(player=str(self.folder(name)), backend="torch"))
+
+    def is_finished(self, name: str) -> bool:
+        return (self.folder(name) / CARD_FILE).exists()
+
+    def check(self, names: Sequence[str]) -> None:
+        """Find bad settings and occupied folders before any training. This also connects the processes."""
+        if len({self.folder(name).resolve() for name in names}) < len(names):
+            raise UserError("two stages have the same output_dir")
+        for name in names:
+            stage = self.recipe.stages[name]
+            trainer_arguments(stage, self.folder(name), parameters=0)
+            if stage.trainer.get("use_vllm"):
+                require_extra("vllm", "vllm")
+        if PartialState().is_main_process:
+            for name in self.recipe.stages:
+                StageFolder(self.folder(name)).replacement.recover()
+        PartialState().wait_for_everyone()
+        for name in names:
+            self._check_outputs(self.recipe.stages[name])
+
+    def _check_outputs(self, stage: Stage) -> None:
+        folder, dev_file = self.folder(stage.name), self.dev_file(stage.name)
+        inputs = input_digests(stage)
+        if inside := [name for name in inputs if Path(name).resolve().is_relative_to(folder.resolve())]:
+            raise UserError(
+                f"{folder} holds {inside[0]}, which this stage reads: choose another --output_dir"
+            )
+        overwrite = self._may_overwrite(stage.name)
+        config = stage.flat() | {"inputs": inputs}
+        StageFolder(folder).place_for(config, overwrite)
+        if not StageFolder(folder).holds(config):
+            self._check_models(stage)
+        check_run_file(dev_file)
+        played = recorded_header(dev_file)
+        if played and not overwrite and not stage.env and played.get("games") != dev_games(stage).description:
+            raise UserError(f"{dev_file} holds other dev games: add --overwrite, and the stage is kept")
+
+    def _check_models(self, stage: Stage) -> None:
+        """Those that it starts from or learns from, unless another stage is to make them."""
+        if not stage.start and stage.model != TINY and not self._is_stage(stage.model):
+            Checkpoint(stage.model)
+        for source in stage.data if stage.kind == "sft" else ():
+            if not source.file and source.player != STUDENT and not self._is_stage(source.player):
+                PlayerLoader(source)
+
+    def _is_stage(self, model: str) -> bool:
+        return Path(model).resolve() in {self.folder(name).resolve() for name in self.recipe.stages}
+
+    def _may_overwrite(self, name: str) -> bool:
+        return self.overwrite_changed or name in self.overwrite
+
+    def run(self, name: str, play_dev: bool = True) -> None:
+        stage, folder = self.recipe.stages[name], StageFolder(self.folder(name))
+        start = (
+            None
+            if not stage.start and stage.model == TINY
+            else Checkpoint(self.folder(stage.start) if stage.start else stage.model)
+        )
+        config = _config(stage, folder.path, start)
+        place, kept = folder.place_for(config, self._may_overwrite(name)), folder.holds(config)
+        PartialState().wait_for_everyone()  # all have looked before any writes
+        if not kept:
+            with locked(folder.path / f".lock-{PartialState().process_index}"):
+                self._train(stage, start, config, place)
+        if PartialState().is_main_process:
+            if kept:
+                print(f"{name}: already trained, in {folder.path}", file=sys.stderr)
+            if play_dev and not stage.env:
+                self._play_dev(stage)
+        PartialState().wait_for_everyone()
+
+    def _train(self, stage: Stage, start: Checkpoint | None, config: Config, place: Path) -> None:
+        folder, main = StageFolder(self.folder(stage.name)), PartialState().is_main_process
+        if main:
+            folder.begin(place, config)
+            if not start:
+                save_tiny(place / "init", stage.seed, **stage.tiny)
+        PartialState().wait_for_everyone()
+        if not (place / CARD_FILE).exists():
+            train_stage(StageSetup(stage, place, start or Checkpoint(place / "init")))
+        if main and place != folder.path:
+            folder.replace_by_draft(also_stale=[self.dev_file(stage.name)])
+
+    def _play_dev(self, stage: Stage) -> None:
+        loader, games, path = self.loader(stage.name), dev_games(stage), self.dev_file(stage.name)
+        changed = bool(run_differences(path, run_header(loader, games)))
+        collect_run(loader, games, path, overwrite=changed and self._may_overwrite(stage.name))
+
+
+def _config(stage: Stage, folder: Path, start: Checkpoint | None) -> Config:
+    inputs: dict[str, str | None] = {"start_weights": start and start.digest}
+    if start:
+        if any(model.folder.is_relative_to(folder.resolve()) for model in (start, start.base)):
+            raise UserError(
+                f"{folder} holds the model that this stage starts from: choose another --output_dir"
+            )
+        if (start.folder / CARD_FILE).exists():  # the stage inherits its settings and history
+            inputs["start_card"] = digest(read_text(start.folder / CARD_FILE))
+    return stage.flat() | {"inputs": inputs | input_digests(stage)}
+
+
+def input_digests(stage: Stage) -> dict[str, str]:
+    """Digests of the files that a stage reads, since their names don't tell if they changed."""
+    found = {name: digest(*(cls.rule for cls in load_prior(name).classes)) for name in stage.exclude or ()}
+    plugins = [name for name in (*stage.rewards, stage.env) if name and ":" in name]
+    found |= {name: digest(source_of(name)) for name in plugins}
+    for source in stage.data:
+        if source.file:
+            with Path(source.file).open("rb") as file:
+                found[source.file] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        elif source.is_plugin:
+            found[source.player] = digest(source_of(source.player))
+        elif source.player not in (STUDENT, *STRATEGIES) and Path(source.player, CARD_FILE).exists():
+            found[source.player] = Checkpoint(source.player).digest
+    return found

@@ -1,0 +1,1 @@
+"""The games that a stage can train on, each as a Task."""
