@@ -26,7 +26,7 @@ class Request:
     supports: list[list[int]] = field(default_factory=list)  # what the constraint allowed at each token
 
     @property
-    def play_id(self) -> PlayId:
+    def seat(self) -> PlayId:
         """What samplers written for 0.1.0 call `play_id`."""
         return self.play_id
 
