@@ -9,7 +9,7 @@ from zendo_rl.game.dealing import fingerprint
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.dialects.base import Dialect
 from zendo_rl.game.env import ZendoEnv, ZendoTrajectory
-from zendo_rl.game.episode import Experiment, Malformed, Observation, Refusal, SentBack, Submit, Turn
+from zendo_rl.game.episode import Action, Experiment, Malformed, Observation, Refusal, SentBack, Submit, Turn
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.rules import RuleError, parse_rule
 from zendo_rl.game.space import space_of
@@ -75,7 +75,12 @@ def _replay(trajectory: ZendoTrajectory, dialect: Dialect | None) -> None:
 
 
 def _check_reply(turn: Turn, dialect: Dialect, seen: Observation) -> None:
-    said = dialect.read(turn.reply.text, seen.world)
+    readings = (read(turn.reply.text, seen.world) for read in (dialect.read, dialect.read_plain))
+    if not any(_records(turn, said, seen) for said in readings):
+        raise UserError("the reply doesn't say what the turn records")
+
+
+def _records(turn: Turn, said: Action, seen: Observation) -> bool:
     match turn.action:
         case Experiment() | Submit():
             matches = said == turn.action
@@ -85,8 +90,7 @@ def _check_reply(turn: Turn, dialect: Dialect, seen: Observation) -> None:
             matches = not _parses(said.rule, seen)
         case _:
             matches = not isinstance(said, Experiment) or len(said.scene) > seen.world.max_pieces
-    if not matches:
-        raise UserError("the reply doesn't say what the turn records")
+    return matches
 
 
 def _parses(rule: str, seen: Observation) -> bool:

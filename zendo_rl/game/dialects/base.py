@@ -16,7 +16,7 @@ from zendo_rl.game.episode import (
     Turn,
 )
 from zendo_rl.game.rules import MAX_QUANTIFIER_DEPTH, MAX_TESTS
-from zendo_rl.game.world import ATTRIBUTES, World
+from zendo_rl.game.world import ATTRIBUTES, BASE_WORLD, World
 
 MAX_ANSWER_CHARACTERS = 100_000
 TOO_LONG = f"an answer has at most {MAX_ANSWER_CHARACTERS} characters"
@@ -37,10 +37,13 @@ class Dialect(Hashable, Protocol):
     def read(self, answer: str, world: World) -> Action:
         """Never raises: what can't be read is Malformed, with the reason."""
 
+    def read_plain(self, answer: str, world: World) -> Action:
+        """Without looking through marks and prose, as in run files of version 0.1."""
+
     def opening(self, choice: Choice) -> str:
         """How an answer with this choice begins."""
 
-    def choice_offset(self, answer: str) -> int | None:
+    def choice_offset(self, answer: str, world: World = BASE_WORLD) -> int | None:
         """Where in the answer the word that makes the choice begins."""
 
     def grammar(self, world: World) -> dict[Choice, str]:

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from zendo_rl.errors import UserError
 from zendo_rl.game.dialects.base import MAX_ANSWER_CHARACTERS, TOO_LONG, game_rules
+from zendo_rl.game.dialects.prose import find_action
 from zendo_rl.game.episode import (
     Action,
     Choice,
@@ -16,7 +17,7 @@ from zendo_rl.game.episode import (
     SentBack,
     Submit,
 )
-from zendo_rl.game.world import ATTRIBUTES, Scene, World
+from zendo_rl.game.world import ATTRIBUTES, BASE_WORLD, Scene, World
 
 _OPENINGS = {"experiment": "test", "submit": "submit"}
 _ACTION_LINE = re.compile(r"^[ \t>*`-]*(test|submit)\b[*:]*", re.IGNORECASE | re.MULTILINE)
@@ -53,6 +54,11 @@ def _last_action_line(answer: str) -> re.Match[str] | None:
 
 
 def _read(answer: str, world: World) -> Action:
+    found = find_action(answer, world) if len(answer) <= MAX_ANSWER_CHARACTERS else None
+    return _read_plain(found[1] if found else answer, world)
+
+
+def _read_plain(answer: str, world: World) -> Action:
     if len(answer) > MAX_ANSWER_CHARACTERS:
         return Malformed(TOO_LONG)
     line = _last_action_line(answer)
@@ -124,10 +130,15 @@ class CompactDialect:
     def read(self, answer: str, world: World) -> Action:
         return _read_short(answer, world) if len(answer) < 200 else _read(answer, world)
 
+    def read_plain(self, answer: str, world: World) -> Action:
+        return _read_plain(answer, world)
+
     def opening(self, choice: Choice) -> str:
         return _OPENINGS[choice]
 
-    def choice_offset(self, answer: str) -> int | None:
+    def choice_offset(self, answer: str, world: World = BASE_WORLD) -> int | None:
+        if found := find_action(answer, world):
+            return found[0]
         line = _last_action_line(answer)
         return line.start(1) if line else None
 

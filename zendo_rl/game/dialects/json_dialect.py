@@ -6,6 +6,7 @@ from typing import Any
 
 from zendo_rl.errors import UserError
 from zendo_rl.game.dialects.base import MAX_ANSWER_CHARACTERS, TOO_LONG, game_rules
+from zendo_rl.game.dialects.marks import unmarked
 from zendo_rl.game.episode import (
     EXPERIMENT_COST,
     SUBMISSION_COST,
@@ -17,17 +18,23 @@ from zendo_rl.game.episode import (
     SentBack,
     Submit,
 )
-from zendo_rl.game.world import ATTRIBUTES, Scene, World
+from zendo_rl.game.world import ATTRIBUTES, BASE_WORLD, Scene, World
 
 _ACTIONS = {"experiment": "BUILD_EXPERIMENT", "submit": "SUBMIT_FOR_REVIEW"}
 _CHOICES = {word.lower(): choice for choice, name in _ACTIONS.items() for word in (choice, name)}
 _ACTION_KEY = re.compile(r'"action"\s*:\s*"', re.IGNORECASE)
 _OBJECT_START = re.compile(r'\{\s*"')
+_TRAILING_COMMA = re.compile(r",(?=\s*[]}])")
 _MAX_OBJECTS_TRIED = 500
 
 
 def _dumps(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
+
+
+def _tidied(answer: str) -> str:
+    """Without marks or trailing commas. All else keeps its position."""
+    return _TRAILING_COMMA.sub(" ", unmarked(answer))
 
 
 def _last_action(answer: str) -> tuple[dict[str, Any], int] | None:
@@ -102,6 +109,9 @@ class JsonDialect:
         return ""
 
     def read(self, answer: str, world: World) -> Action:
+        return self.read_plain(answer if len(answer) > MAX_ANSWER_CHARACTERS else _tidied(answer), world)
+
+    def read_plain(self, answer: str, world: World) -> Action:
         if len(answer) > MAX_ANSWER_CHARACTERS:
             return Malformed(TOO_LONG)
         found = _last_action(answer)
@@ -125,7 +135,8 @@ class JsonDialect:
     def opening(self, choice: Choice) -> str:
         return f'{{"action":"{choice}'
 
-    def choice_offset(self, answer: str) -> int | None:
+    def choice_offset(self, answer: str, world: World = BASE_WORLD) -> int | None:
+        answer = _tidied(answer)
         found = _last_action(answer)
         key = _ACTION_KEY.search(answer, found[1]) if found else None
         return key.end() if key else None

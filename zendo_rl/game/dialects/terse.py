@@ -18,7 +18,7 @@ from zendo_rl.game.episode import (
     Submit,
 )
 from zendo_rl.game.prefix_rules import from_prefix, to_prefix
-from zendo_rl.game.world import Scene, World
+from zendo_rl.game.world import BASE_WORLD, Scene, World
 
 SUBMIT, CHECK = "submit", "check"
 VERDICTS = ("no", "yes")
@@ -112,11 +112,13 @@ class TerseDialect:
     def read(self, answer: str, world: World) -> Action:
         return _read_short(answer, world) if len(answer) < 200 else _read(answer, world)
 
+    read_plain = read
+
     def opening(self, choice: Choice) -> str:
         """An experiment has no word of its own."""
         return SUBMIT if choice == "submit" else ""
 
-    def choice_offset(self, answer: str) -> int | None:
+    def choice_offset(self, answer: str, world: World = BASE_WORLD) -> int | None:
         line = _last_action_line(answer)
         return line.start(1) if line else None
 
