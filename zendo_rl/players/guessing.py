@@ -45,12 +45,15 @@ def model_player(new_sampler: Callable[[], Sampler], prompter: ZendoPrompter, sa
 
 
 class GuessingPlayer:
-    def __init__(self, player: Player, sampler: Sampler, prompter: ZendoPrompter, sampling: Sampling) -> None:
+    def __init__(
+        self, player: ModelPlayer, sampler: Sampler, prompter: ZendoPrompter, sampling: Sampling
+    ) -> None:
         self.player, self.sampler, self.prompter, self.sampling = player, sampler, prompter, sampling
         self.capacity = player.capacity
         self._games: dict[PlayId, _Game] = {}
         self._asked: set[PlayId] = set()
         self._submitting: dict[PlayId, Reply] = {}
+        self._redrawing: list[PlayId] = []
         self._request_numbers = count()
 
     def ask(self, play_id: PlayId, observation: Observation) -> None:
@@ -71,15 +74,18 @@ class GuessingPlayer:
                 answers.append((play_id, reply))
             elif not game.doubted:
                 self._submitting[play_id] = reply
+                self.player.sampler.release(play_id)  # or it would go on sampling while the game waits
             elif isinstance(reply.action, Experiment):
                 answers.append((play_id, _after_thinking(replace(reply, guesses=game.doubted.guesses), game)))
             elif game.redraws == _MAX_REDRAWS:
                 answers.append((play_id, _after_thinking(game.doubted, game)))
             else:
                 game.redraws += 1
-                self._ask_again(play_id)
-        if len(self._submitting) >= _GAMES_AT_ONCE or not (self._asked or answers):
+                self._redrawing.append(play_id)
+        if len(self._submitting) >= _GAMES_AT_ONCE or not (self._asked or self._redrawing or answers):
             answers += self._decide_submissions()
+        while self._redrawing:  # only now, since vLLM's two samplers are one
+            self._ask_again(self._redrawing.pop())
         return answers
 
     def leave(self, play_id: PlayId) -> None:
@@ -101,7 +107,7 @@ class GuessingPlayer:
                 answers.append((play_id, _after_thinking(reply, game)))
             else:  # nothing passes its own check, and there is budget left to learn more
                 game.doubted = reply
-                self._ask_again(play_id)
+                self._redrawing.append(play_id)
         return answers
 
     def _think[T](self, thoughts: dict[PlayId, _Thinking[T]]) -> dict[PlayId, T]:
