@@ -10,7 +10,7 @@ from pydantic import Field
 from zendo_rl.core.seeding import stream
 from zendo_rl.core.trees import PAD, Tree, padded
 from zendo_rl.data.adviser import ALIVE, Adviser, Beliefs
-from zendo_rl.game.dialects.terse import SUBMIT, VERDICTS, TerseDialect, is_last_call, write_pieces
+from zendo_rl.game.dialects.terse import SUBMIT, VERDICTS, TerseDialect, write_pieces
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.episode import Experiment, Submit
 from zendo_rl.game.prefix_rules import WORDS, to_prefix
@@ -117,7 +117,7 @@ class Annotator:
             steps.append((decision, len(ids), submit))
             begun.append(())
             if turn:
-                answer = prompter.answer(turn, world)
+                answer = prompter.answer(turn, seen)
                 named.append((decision, len(ids) + 1, answer[1:]))
                 ids += answer
         tree = Tree(ids)
@@ -126,7 +126,7 @@ class Annotator:
         first_P = np.array([not scene for scene in begun])
         if with_choices:
             pieces_PO = self.adviser.next_pieces(beliefs, decisions_P, begun)
-            stop_D = np.where([is_last_call(seen) for seen in observations], 1, beliefs.stop_D)
+            stop_D = np.where([seen.is_last_call for seen in observations], 1, beliefs.stop_D)
             stop_P1 = (stop_D[decisions_P] * first_P)[:, None].astype(np.float32)
             weights_PO = self._softness(np.hstack([pieces_PO * (1 - stop_P1), stop_P1]), rng)
             tree.teach("experiment", starts_P, self._options_OL[chosen_P], self._options_OL[None], weights_PO)

@@ -12,6 +12,7 @@ from zendo_rl.game.episode import Submit, Turn
 from zendo_rl.game.overlap import ClassSet, class_key
 from zendo_rl.game.prior import TIER_WORLDS, TIERS, Prior, benchmark, check_tiers
 from zendo_rl.game.rules import RuleClass
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import World
 
 
@@ -82,9 +83,11 @@ class Curriculum:
         self._excluded = ClassSet(self.excluded)
         return {cls: w for cls, w in weights.items() if not self._excluded.holds(cls.rule, cls.world)}
 
-    def games(self, name: str, only_tier: str | None = None) -> TrainingGames:
+    def games(
+        self, name: str, only_tier: str | None = None, settings: GameSettings = STANDARD
+    ) -> TrainingGames:
         classes = [cls for cls in self.weights if only_tier in (None, cls.tier)]
-        return TrainingGames(classes, [self.weights[cls] for cls in classes], name)
+        return TrainingGames(classes, [self.weights[cls] for cls in classes], name, settings)
 
     @cached_property
     def _reserved(self) -> ClassSet:

@@ -1,72 +1,70 @@
-"""Traces as `datasets` datasets: token ids with labels for SFT, or messages for any other trainer."""
+"""Traces as a `datasets` dataset of token ids and labels, for SFT."""
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from zendo_rl.data.quotes import quoted_rules
-from zendo_rl.data.traces import Trace
+from zendo_rl.core.prompts import Prompter
+from zendo_rl.core.rows import Row, rows_of
+from zendo_rl.core.task import Rules
+from zendo_rl.core.trajectory import Tokens, Trajectory
 from zendo_rl.errors import UserError
-from zendo_rl.game.dialects.base import Dialect, answer_text, conversation
-from zendo_rl.game.episode import Submit
-from zendo_rl.game.prompter import ZendoPrompter
-from zendo_rl.game.world import World
 
 IGNORED = -100
 
 
-def trace_rows(trace: Trace, prompter: ZendoPrompter) -> Iterator[tuple[list[int], list[int]]]:
-    """Ids and labels, in the contexts that sampling would build. A correction branches off in its own row."""
+def trace_rows(trace: Trajectory, prompter: Prompter) -> Iterator[Row]:
+    """Its targets, in the contexts that sampling would build. A correction branches off in its own row."""
     ids: list[int] = []
-    labels: list[int] = []
-    taught = 0  # the length of the row up to its last label
-    for seen, played, target in trace.lessons:
+    imitated: list[tuple[Tokens, list[float]]] = []
+    for seen, played, target in zip(trace.observations(), trace.turns, trace.targets):
         if prompter.starts_afresh(seen):
-            if taught:
-                yield ids[:taught], labels[:taught]
-            ids, labels, taught = [], [], 0
-        question = prompter.question(seen)
-        ids += question
-        labels += [IGNORED] * len(question)
-        if target and target is not played:
-            correction = prompter.answer(target, seen.world)
-            yield ids + correction, [IGNORED] * len(ids) + correction
-        answer = prompter.answer(played, seen.world)
-        ids += answer
-        labels += answer if target is played else [IGNORED] * len(answer)
-        taught = len(ids) if target is played else taught
-    if taught:
-        yield ids[:taught], labels[:taught]
+            yield from rows_of(imitated)
+            ids, imitated = [], []
+        asked = ids + prompter.question(seen)
+        ids = asked + prompter.answer(played, seen)
+        if target is played:
+            imitated.append(_to_imitate(ids, len(asked)))
+        elif target:
+            yield from rows_of([_to_imitate(asked + prompter.answer(target, seen), len(asked))])
+    yield from rows_of(imitated)
+
+
+def _to_imitate(ids: list[int], start: int) -> tuple[Tokens, list[float]]:
+    return Tokens(ids, range(start, len(ids)), [], start, {}), [1.0] * (len(ids) - start)
 
 
 def token_dataset(
-    traces: Iterable[Trace], prompter: ZendoPrompter, max_length: int, counts: Counter[str]
-) -> tuple[Any, set[tuple[str, World]]]:
-    """The dataset, and every rule that it hides or states. Overlong rows are counted, never cut."""
+    traces: Iterable[Trajectory],
+    prompter: Prompter,
+    rules_of: Callable[[Any], Rules],
+    max_length: int,
+    counts: Counter[str],
+) -> tuple[Any, Rules]:
+    """The dataset, and the rules of the games in it. Overlong rows are counted, never cut."""
     import pyarrow as pa
     from datasets import Dataset
 
     all_ids, all_labels, ends = array("i"), array("i"), array("q", [0])
-    rules: set[tuple[str, World]] = set()
+    rules: Rules = set()
     for trace in traces:
         rows_before = len(ends)
-        for ids, labels in trace_rows(trace, prompter):
-            if len(ids) > max_length:
+        for row in trace_rows(trace, prompter):
+            if len(row.ids) > max_length:
                 counts[f"rows over {max_length} tokens left out"] += 1
                 continue
-            all_ids.extend(ids)
-            all_labels.extend(labels)
+            labels = [IGNORED] * len(row.ids)
+            for position in row.positions:
+                labels[position] = row.ids[position]
+            all_ids.fromlist(row.ids)
+            all_labels.fromlist(labels)
             ends.append(len(all_ids))
         if len(ends) > rows_before:
             counts["games"] += 1
-            hidden = trace.trajectory.game.hidden
-            targets = [lesson.target for lesson in trace.lessons if lesson.target]
-            stated = [target.action.rule for target in targets if isinstance(target.action, Submit)]
-            stated += [rule for target in targets for rule in quoted_rules(target, hidden.world)]
-            rules |= {(rule, hidden.world) for rule in [hidden.rule, *stated]}
+            rules |= rules_of(trace)
     if len(ends) == 1:
         raise UserError(f"the traces leave nothing to train on ({describe(counts) or 'they hold no game'})")
     counts["tokens"] += len(all_ids)
@@ -77,25 +75,6 @@ def token_dataset(
     )
     # Without a fingerprint, `datasets` would hash every token to make one.
     return Dataset(table.append_column("length", pa.array(np.diff(offsets))), fingerprint="traces"), rules
-
-
-def message_dataset(traces: Iterable[Trace], dialect: Dialect) -> Any:
-    """TRL's prompt-completion form, one row a decision, so that masked turns stay out of the loss."""
-    from datasets import Dataset
-
-    rows = []
-    for trajectory, lessons in traces:
-        for seen, _, target in lessons:
-            if target:
-                reasoning = (
-                    f"<think>\n{target.reply.reasoning}\n</think>\n\n" if target.reply.reasoning else ""
-                )
-                reply = {"role": "assistant", "content": reasoning + answer_text(dialect, target, seen.world)}
-                about = {"game": trajectory.game.id, "tier": trajectory.game.hidden.tier}
-                rows.append({"prompt": conversation(dialect, seen), "completion": [reply], **about})
-    if not rows:
-        raise UserError("the filters leave nothing")
-    return Dataset.from_list(rows)
 
 
 def describe(counts: Counter[str]) -> str:

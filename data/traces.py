@@ -2,22 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from pydantic import Field
 
 from zendo_rl.core.seeding import stream
-from zendo_rl.core.trajectory import Reply
+from zendo_rl.core.trajectory import Reply, Trajectory
 from zendo_rl.data.curriculum import Curriculum
+from zendo_rl.data.quotes import quoted_rules
 from zendo_rl.errors import UserError
 from zendo_rl.game.env import ZendoTrajectory
-from zendo_rl.game.episode import Experiment, Observation, Submit, Turn
+from zendo_rl.game.episode import Experiment, Submit, Turn
 from zendo_rl.game.prior import check_tiers
+from zendo_rl.game.world import World
 from zendo_rl.players.explain import explain
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.rollout.text_game import TextTrajectory
 from zendo_rl.settings import Settings
 
 
@@ -33,21 +35,10 @@ class TraceFilter(Settings):
     teacher: str | None = None  # learn this scripted player's move in each state, not the one played (DAgger)
 
 
-class Lesson(NamedTuple):
-    seen: Observation
-    played: Turn  # what the game went on from
-    target: Turn | None  # what to imitate here, if anything
-
-
-class Trace(NamedTuple):
-    trajectory: ZendoTrajectory
-    lessons: list[Lesson]
-
-
 def read_traces(
     path: Path, keep: TraceFilter, curriculum: Curriculum, counts: Counter[str]
-) -> Iterator[Trace]:
-    """`counts` is told what was left out, and why."""
+) -> Iterator[ZendoTrajectory]:
+    """With their `targets`. `counts` is told what was left out, and why."""
     if keep.teacher and keep.teacher not in STRATEGIES:
         raise UserError(f"unknown teacher {keep.teacher!r}: choose from {', '.join(STRATEGIES)}")
     check_tiers(keep.tiers or ())
@@ -57,23 +48,51 @@ def read_traces(
                 f"{path}: game {trajectory.game.id} hides a dev, sealed or held-out class: it can't be "
                 "trained on"
             )
-        if trajectory.outcome == "unfinished" or not _passes(trajectory, keep, curriculum):
+        if not _passes(trajectory, keep) or not _passes_in_zendo(trajectory, keep, curriculum):
             counts["games filtered out"] += 1
             continue
-        lessons = []
-        for seen, played, target in _lessons(trajectory, keep, curriculum):
-            if target and not curriculum.may_imitate(target, seen.world):
+        _drop_reasoning(trajectory, keep)
+        targets = list(_targets(trajectory, keep, curriculum))
+        for number, target in enumerate(targets):
+            if target and not curriculum.may_imitate(target, trajectory.game.hidden.world):
                 counts["dev, sealed or held-out guesses masked"] += 1
-                target = None
-            lessons.append(Lesson(seen, played, target))
-        yield Trace(trajectory, lessons)
+                targets[number] = None
+        trajectory.targets = targets
+        yield trajectory
 
 
-def _passes(trajectory: ZendoTrajectory, keep: TraceFilter, curriculum: Curriculum) -> bool:
-    hidden = trajectory.game.hidden
-    if (keep.won and not trajectory.won) or (keep.tiers is not None and hidden.tier not in keep.tiers):
+def read_text_traces(path: Path, keep: TraceFilter, counts: Counter[str]) -> Iterator[TextTrajectory]:
+    """Of a text game, in which every whole reply is a target."""
+    for trajectory in RunFile(path).text_trajectories():
+        if not _passes(trajectory, keep):
+            counts["games filtered out"] += 1
+            continue
+        _drop_reasoning(trajectory, keep)
+        trajectory.targets = [None if turn.reply.cut else turn for turn in trajectory.turns]
+        yield trajectory
+
+
+def taught_rules(trajectory: ZendoTrajectory) -> set[tuple[str, World]]:
+    """The hidden rule, and any that a target submits or quotes."""
+    hidden, targets = trajectory.game.hidden, list(filter(None, trajectory.targets))
+    stated = [target.action.rule for target in targets if isinstance(target.action, Submit)]
+    stated += [rule for target in targets for rule in quoted_rules(target, hidden.world)]
+    return {(rule, hidden.world) for rule in [hidden.rule, *stated]}
+
+
+def _drop_reasoning(trajectory: Trajectory, keep: TraceFilter) -> None:
+    for turn in () if keep.reasoning else trajectory.turns:
+        turn.reply.reasoning = ""
+
+
+def _passes(trajectory: Trajectory, keep: TraceFilter) -> bool:
+    if trajectory.outcome == "unfinished" or (keep.won and not trajectory.won):
         return False
-    if keep.max_turns and len(trajectory.turns) > keep.max_turns:
+    return not keep.max_turns or len(trajectory.turns) <= keep.max_turns
+
+
+def _passes_in_zendo(trajectory: ZendoTrajectory, keep: TraceFilter, curriculum: Curriculum) -> bool:
+    if keep.tiers is not None and trajectory.game.hidden.tier not in keep.tiers:
         return False
     if not keep.settled:
         return True
@@ -81,18 +100,15 @@ def _passes(trajectory: ZendoTrajectory, keep: TraceFilter, curriculum: Curricul
     return first is not None and curriculum.prior.beliefs(trajectory)[first].settled
 
 
-def _lessons(trajectory: ZendoTrajectory, keep: TraceFilter, curriculum: Curriculum) -> Iterator[Lesson]:
-    teacher = None
-    if keep.teacher:
-        teacher = STRATEGIES[keep.teacher](curriculum.prior, stream("teacher", trajectory.game.id))
-    for seen, turn in zip(trajectory.observations(), trajectory.turns):
-        if turn.reply.reasoning and not keep.reasoning:
-            turn = replace(turn, reply=replace(turn.reply, reasoning=""))
-        if teacher:
-            move = teacher(seen)
-            correction = Turn(Reply(move, reasoning=explain(seen, move) if keep.reasoning else ""), move)
-            yield Lesson(seen, turn, turn if move == turn.action else correction)
-        else:
+def _targets(trajectory: ZendoTrajectory, keep: TraceFilter, curriculum: Curriculum) -> Iterator[Turn | None]:
+    if not keep.teacher:
+        for turn in trajectory.turns:
             wanted = isinstance(turn.action, Experiment) or turn.won
             wanted |= isinstance(turn.action, Submit) and keep.wrong_submissions == "imitate"
-            yield Lesson(seen, turn, turn if wanted and not turn.reply.cut else None)
+            yield turn if wanted and not turn.reply.cut else None
+        return
+    teacher = STRATEGIES[keep.teacher](curriculum.prior, stream("teacher", trajectory.game.id))
+    for seen, turn in zip(trajectory.observations(), trajectory.turns):
+        move = teacher(seen)
+        correction = Turn(Reply(move, reasoning=explain(seen, move) if keep.reasoning else ""), move)
+        yield turn if move == turn.action else correction

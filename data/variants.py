@@ -19,7 +19,8 @@ def shuffled(trajectory: ZendoTrajectory, rng: np.random.Generator) -> ZendoTraj
     """The same evidence in another order, so that the order comes to mean nothing."""
     count = len(list(takewhile(lambda turn: isinstance(turn.action, Experiment), trajectory.turns)))
     return replace(
-        trajectory, turns=[*(trajectory.turns[i] for i in rng.permutation(count)), *trajectory.turns[count:]]
+        trajectory,
+        turns=[*(trajectory.turns[i] for i in rng.permutation(count).tolist()), *trajectory.turns[count:]],
     )
 
 

@@ -10,14 +10,14 @@ from tqdm import tqdm
 from zendo_rl.core.records import Record
 from zendo_rl.errors import UserError
 from zendo_rl.eval.gamesets import GameSet
-from zendo_rl.game.records import trajectory_to_json
 from zendo_rl.models.hardware import device_name, versions
 from zendo_rl.outputs import append_line
 from zendo_rl.players.loader import PlayerLoader
 from zendo_rl.rollout.collector import play
-from zendo_rl.rollout.runfile import replace_run, writing
+from zendo_rl.rollout.runfile import record_of, replace_run, writing
 
 SEALED_LOG = Path("runs/sealed-log.jsonl")
+_SEALED_FIELDS = ("player", "weights", "sampling", "checks", "games", "game_settings")
 
 
 def run_header(loader: PlayerLoader, games: GameSet, seed: int = 0) -> Record:
@@ -28,7 +28,8 @@ def run_header(loader: PlayerLoader, games: GameSet, seed: int = 0) -> Record:
         "seed": seed,
         "versions": versions(),
     }
-    if loader.checkpoint and loader.checkpoint.card.trained and games.description["set"] != "train":
+    evaluates_classes = games.classes and games.description["set"] != "train"
+    if loader.checkpoint and loader.checkpoint.card.trained and evaluates_classes:
         trained = loader.checkpoint.card.trained_classes()
         header["trained_classes"] = sum(trained.holds(cls.rule, cls.world) for cls in games.classes)
         header["unknown_history"] = loader.checkpoint.card.unknown_history
@@ -56,7 +57,7 @@ def collect_run(
         left = (g for i, g in enumerate(games.games()) if i % parts == part - 1 and g.id not in finished)
         trajectories = play(left, player, seed)
         bar = tqdm(trajectories, path.name, count, initial=len(finished), unit="game", mininterval=1)
-        yield from map(trajectory_to_json, bar)
+        yield from map(record_of, bar)
 
     records = None
     if overwrite and path.exists():
@@ -80,6 +81,6 @@ def _until_one_is_finished(records: Iterator[Record], path: Path) -> Iterator[Re
 
 def _log_sealed(header: Record, path: Path) -> None:
     """Written before play, so that an abandoned look counts too."""
-    entry = {key: header.get(key) for key in ("player", "weights", "sampling", "checks", "games")}
+    entry = {key: header.get(key) for key in _SEALED_FIELDS}
     time = datetime.now(UTC).isoformat(timespec="seconds")
     append_line(SEALED_LOG, json.dumps({"time": time, "file": str(path), **entry}))

@@ -15,7 +15,7 @@ from zendo_rl.errors import UserError
 from zendo_rl.eval.exact import holm, sign_test, wilcoxon
 from zendo_rl.eval.intervals import Estimate, mean_of_tiers, stratified_mean, t_interval, t_quantile
 from zendo_rl.eval.score import Result, Summary, combined_rate, headline_tiers, tier_rates, tiers_name
-from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.rollout.runfile import RunFile, differing
 
 ALPHA, POWER = 0.05, 0.8
 BOOTSTRAP_DRAWS = 4000
@@ -140,6 +140,10 @@ def _pairs(one: Played, other: Played) -> tuple[list[tuple[Result, Result]], int
     """The games that both finished, and how many were planned."""
     first, second = one.run, other.run
     a, b = one.results, other.results
+    if first.env != second.env:
+        raise UserError(f"{first.path} and {second.path} are runs of different envs, or of an edited one")
+    if difference := differing(first.settings._asdict(), second.settings._asdict()):
+        raise UserError(f"{first.path} and {second.path} differ in game settings ({difference})")
     if any(first.worlds.get(result.tier) != second.worlds.get(result.tier) for result in a.values()):
         raise UserError(f"{first.path} and {second.path} are in different worlds")
     sets = first.header.get("games"), second.header.get("games")

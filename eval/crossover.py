@@ -12,7 +12,7 @@ from zendo_rl.eval.findings import CONDITIONS
 from zendo_rl.eval.score import Result
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.env import Game, ZendoEnv, ZendoTrajectory
-from zendo_rl.game.episode import BUDGET, SUBMISSION_COST, Experiment, Observation, Submit
+from zendo_rl.game.episode import Experiment, Observation, Submit
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.world import Scene
 from zendo_rl.players.scripted import ScriptedPlayer, random_scene
@@ -27,7 +27,7 @@ class OneSubmission(ZendoEnv):
 
     def __init__(self, game: Game, experiments: Sequence[Scene]) -> None:
         super().__init__(game)
-        for scene in experiments[: BUDGET - SUBMISSION_COST]:
+        for scene in experiments[: super().observe().spare_experiments]:
             super().step(Reply(Experiment(scene)))
 
     def observe(self) -> Observation:
@@ -95,7 +95,7 @@ def crossover(
     }
     for condition, experiments in given.items():
         envs = ((play_id_for(e.game, seed), OneSubmission(e.game, experiments[e.game.id])) for e in own)
-        trajectories = [rollout.env.trajectory(rollout.error) for rollout in collect(envs, player)]
+        trajectories = list(collect(envs, player))
         by_condition[condition] = results(trajectories, lambda e: e.won)
         answers = [e.turns[-1].action for e in trajectories if not e.error]
         unreadable = sum(not isinstance(action, Submit) for action in answers)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from zendo_rl.core.samples import Samples, pooled
 from zendo_rl.eval.priors import run_prior
 from zendo_rl.eval.score import Summary, score
 from zendo_rl.game.belief import Belief
@@ -15,8 +16,6 @@ from zendo_rl.game.episode import Experiment, Malformed, Submit
 from zendo_rl.game.rules import parse_rule
 from zendo_rl.game.space import space_of
 from zendo_rl.rollout.runfile import RunFile
-
-Samples = dict[str, list[float]]  # for each measure, a value for every game or move that it applies to
 
 W0_BANDS = ("w0 = 0", "0 < w0 < 0.5", "w0 >= 0.5")
 
@@ -103,14 +102,6 @@ def _evidence_samples(trajectory: ZendoTrajectory, beliefs: Sequence[Belief]) ->
                 refutation = turn.example
         evidence += [turn.example] if turn.example else []
     return samples | {"submissions": [len(samples["contradicts"])]}
-
-
-def pooled(samples: Iterable[Samples]) -> Samples:
-    together: Samples = defaultdict(list)
-    for one in samples:
-        for name, values in one.items():
-            together[name] += values
-    return together
 
 
 def behaviour(samples: Samples) -> Summary:

@@ -51,7 +51,8 @@ class Evaluation:
     def settings(self) -> str:
         headers = [{k: v for k, v in c.header().items() if k not in CIRCUMSTANCES} for c in self.loaders]
         priors = [(prior.name, prior.classes, prior.weights) for prior in self.priors]
-        return digest(headers, self.benchmark_games.description, priors, self.classes_per_prior, self.seed)
+        games = self.benchmark_games.description | self.benchmark_games.settings.changes
+        return digest(headers, games, priors, self.classes_per_prior, self.seed)
 
     @cached_property
     def out(self) -> Path:
@@ -66,7 +67,8 @@ class Evaluation:
             if prior.name in (*sets, TRAINED_SET):
                 raise UserError(f"the name {prior.name} is taken: rename that prior's file")
             classes = shuffled(prior.weighted_sample())[: self.classes_per_prior]
-            sets[prior.name] = listed_games("prior", fixed_games(classes, "prior"), prior)
+            games = listed_games("prior", fixed_games(classes, "prior"), prior)
+            sets[prior.name] = games.under(self.benchmark_games.settings)
         return sets
 
     @cached_property
@@ -74,8 +76,10 @@ class Evaluation:
         runs = {}
         for name, loader in zip(player_names(self.loaders), self.loaders):
             twins = self._twins(loader.checkpoint.card if loader.checkpoint else Card())
-            for set_name, games in (self.sets | {TRAINED_SET: _twin_games(twins) if twins else None}).items():
-                runs[run_file_name(name, set_name)] = games and run_header(loader, games, self.seed)
+            for set_name, games in (
+                self.sets | {TRAINED_SET: self._twin_games(twins) if twins else None}
+            ).items():
+                runs[run_file_name(name, set_name)] = run_header(loader, games, self.seed) if games else None
         return EvaluationFolder(self.out, runs)
 
     def run(self) -> dict[str, Any]:
@@ -168,13 +172,17 @@ class Evaluation:
             cls.rule: spare[cls.family].pop() for cls in self.benchmark_games.classes if spare[cls.family]
         }
 
+    def _twin_games(self, twins: dict[str, RuleClass]) -> GameSet:
+        games = listed_games(TRAINED_SET, fixed_games(twins.values(), TRAINED_SET))
+        return games.under(self.benchmark_games.settings)
+
     def _gap(
         self, name: str, loader: PlayerLoader, card: Card, unseen: list[ZendoTrajectory]
     ) -> Summary | None:
         """Trained classes against unseen ones, with as many of each family on both sides."""
         if not (twins := self._twins(card)):
             return None
-        run = self._play(name, loader, TRAINED_SET, _twin_games(twins))
+        run = self._play(name, loader, TRAINED_SET, self._twin_games(twins))
         on_trained = rate([Result.of_record(record) for record in run.records()])
         on_unseen = rate([Result.of_trajectory(e) for e in unseen if e.game.hidden.rule in twins])
         return {"trained": on_trained, "unseen": on_unseen, **_unpaired_difference(on_trained, on_unseen)}
@@ -196,10 +204,6 @@ def _without_reasoning(trajectory: ZendoTrajectory) -> ZendoTrajectory:
     """It can be nearly all of a run file, and no figure needs it."""
     turns = [replace(turn, reply=replace(turn.reply, reasoning="", rejected=())) for turn in trajectory.turns]
     return replace(trajectory, turns=turns)
-
-
-def _twin_games(twins: dict[str, RuleClass]) -> GameSet:
-    return listed_games(TRAINED_SET, fixed_games(twins.values(), TRAINED_SET))
 
 
 def _unpaired_difference(first: Summary, second: Summary) -> Summary:

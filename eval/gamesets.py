@@ -15,26 +15,42 @@ from zendo_rl.game.env import Game
 from zendo_rl.game.prior import Prior, benchmark, check_tiers
 from zendo_rl.game.public_families import with_public_families
 from zendo_rl.game.rules import RuleClass
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import World
 from zendo_rl.models.card import by_world
+from zendo_rl.rollout.text_game import Split, TextGames
 
 SALT_VARIABLE = "ZENDO_SEALED_SALT"
+TEXT_DEV_GAMES = 200
 
 
 @dataclass
 class GameSet:
-    games: Callable[[], Iterable[Game]]
+    games: Callable[[], Iterable[Any]]
     classes: Sequence[RuleClass]  # that its games may hide
     description: dict[str, Any]  # tells one set from another, and has the number of games
     prior: Prior  # what scripted players and checks may know
     evaluated: Prior | None = None  # the held-out prior, which the belief needs later
     excluded: set[tuple[str, World]] | None = None  # from training games, for whatever learns from them
+    settings: GameSettings = STANDARD
+    env: dict[str, Any] | None = None  # of a text game, which has no classes, prior or settings
+
+    def under(self, settings: GameSettings) -> GameSet:
+        """The same rules and seeds."""
+        if settings == self.settings:
+            return self
+        return replace(
+            self, games=lambda: (replace(g, settings=settings) for g in self.games()), settings=settings
+        )
 
     def header(self) -> dict[str, Any]:
+        if self.env:
+            return {"games": self.description, "env": self.env}
         classes = [*self.classes, *(self.evaluated.classes if self.evaluated else ())]
         worlds = {cls.tier: cls.world for cls in classes}
         header: dict[str, Any] = {
             "games": self.description,
+            "game_settings": self.settings._asdict(),
             "worlds": {tier: worlds[tier].to_json() for tier in sorted(worlds)},
         }
         if self.excluded is not None:
@@ -102,4 +118,17 @@ def training_games_by_tier(tiers: Sequence[str], excluded: Sequence[Prior], coun
         listed_games("train", [stream[i] for stream in streams for i in range(count)]),
         prior=curriculum.prior,
         excluded=curriculum.excluded,
+    )
+
+
+def text_games(env: str, split: Split, count: int | None = None, name: str = "dev") -> GameSet:
+    """The first games of a stream, dealt only as they are played."""
+    stream, count = TextGames(env, split, name), count or TEXT_DEV_GAMES
+    description = {"set": split, "name": name, "count": count, "digest": digest(split, name, count)}
+    return GameSet(
+        lambda: map(stream.__getitem__, range(count)),
+        (),
+        description,
+        Prior(name, ()),
+        env=stream.description,
     )

@@ -9,7 +9,7 @@ import numpy as np
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.dialects.base import Dialect
 from zendo_rl.game.env import ZendoTrajectory
-from zendo_rl.game.episode import SUBMISSION_COST, Malformed, Observation, Refusal, SentBack, Submit
+from zendo_rl.game.episode import Malformed, Observation, Refusal, SentBack, Submit
 from zendo_rl.game.rules import RuleError
 from zendo_rl.game.space import space_of
 from zendo_rl.players.checks import Check, fits_evidence, must_wait, send_back
@@ -41,7 +41,9 @@ def check_effects(trajectories: Iterable[ZendoTrajectory]) -> dict[str, Any]:
         sent_back = [turn.action for turn in turns if isinstance(turn.action, SentBack)]
         used = sum(action.cost for action in sent_back)
         used += sum(
-            t.action.cost for t in turns if isinstance(t.action, Malformed) and t.reply.forced == "experiment"
+            end.settings.malformed_cost
+            for t in turns
+            if isinstance(t.action, Malformed) and t.reply.forced == "experiment"
         )
         counts.update(
             games=1,
@@ -50,7 +52,7 @@ def check_effects(trajectories: Iterable[ZendoTrajectory]) -> dict[str, Any]:
             refusals=sum(isinstance(turn.action, Refusal) for turn in turns),
             lost_to_turns=not trajectory.won
             and end.submissions_left > 0
-            and end.budget < SUBMISSION_COST <= end.budget + used,
+            and end.budget < end.settings.submission_cost <= end.budget + used,
             notes=sum(bool(turn.reply.note) for turn in turns),
             calls=len(replies),
             tokens=sum(reply.usage[1] for reply in replies if reply.usage),

@@ -48,7 +48,11 @@ def write_report(sources: Sequence[Path], out: Path) -> None:
 
 def _from_run_file(path: Path) -> dict[str, Any]:
     run = RunFile(path)
-    played = {"score": score(run), "behaviour": diagnose(run)["all"], "games": _replays(run), "parts": {}}
+    played: dict[str, Any] = {"score": score(run), "parts": {}}
+    if run.env:
+        played["games"] = _text_replays(run)
+    else:
+        played |= {"behaviour": diagnose(run)["all"], "games": _replays(run)}
     return {
         "name": path.stem,
         "folder": path.with_name(path.name.partition(".")[0]),
@@ -75,6 +79,30 @@ def _clipped(text: str) -> str:
     return f"{text[: MAX_TEXT // 2]}\n{gap}\n{text[-MAX_TEXT // 2 :]}"
 
 
+def _replayed(run: RunFile) -> tuple[int, set[str]]:
+    """How many games there are, and which to replay: blind to outcomes, and alike for all players."""
+    ids = [record["id"] for record in run.records()]
+    return len(ids), set(heapq.nsmallest(MAX_REPLAYS, ids, key=digest))
+
+
+def _text_replays(run: RunFile) -> dict[str, Any]:
+    count, chosen = _replayed(run)
+    games = [
+        {
+            **{key: getattr(trajectory.game, key) for key in ("tier", "family", "rule")},
+            "outcome": trajectory.outcome,
+            "chat": [
+                list(map(_clipped, (seen.new_text, reply.reasoning, reply.text)))
+                for seen, reply in trajectory.turns
+            ],
+        }
+        for trajectory in sorted(
+            (t for t in run.text_trajectories() if t.game.id in chosen), key=lambda t: t.game.id
+        )
+    ]
+    return {"count": count, "worlds": {}, "list": games}
+
+
 def _replays(run: RunFile) -> dict[str, Any]:
     """Pieces are numbers, which the page reads with each tier's world."""
 
@@ -82,9 +110,7 @@ def _replays(run: RunFile) -> dict[str, Any]:
         return example and [example.scene, example.label]
 
     prior, games, worlds = run_prior(run), [], {}
-    ids = [record["id"] for record in run.records()]
-    # Blind to outcomes, and alike for all players.
-    chosen = set(heapq.nsmallest(MAX_REPLAYS, ids, key=digest))
+    count, chosen = _replayed(run)
     for trajectory in (trajectory for trajectory in run.trajectories() if trajectory.game.id in chosen):
         hidden = trajectory.game.hidden
         worlds[hidden.tier] = hidden.world.values
@@ -110,7 +136,7 @@ def _replays(run: RunFile) -> dict[str, Any]:
             }
         )
     return {
-        "count": len(ids),
+        "count": count,
         "worlds": worlds,
         "list": sorted(games, key=lambda game: (game["tier"], game["family"], game["rule"])),
     }

@@ -12,6 +12,7 @@ from zendo_rl.eval.intervals import Estimate, korn_graubard, mean_of_tiers, move
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.prior import TIERS
 from zendo_rl.game.rules import RuleClass
+from zendo_rl.game.settings import GameSettings
 from zendo_rl.rollout.runfile import RunFile
 
 HEADLINE_TIERS = TIERS[1:]  # T1 is diagnostic
@@ -166,6 +167,10 @@ def summarise(results: Sequence[Result], header: Record) -> Summary:
     if "trained_classes" in header:
         # A header that doesn't say what its count leaves out may leave out anything.
         summary["history_known"] = header.get("unknown_history") == []
+    if changes := GameSettings.among(header.get("game_settings", {})).describe_changes():
+        summary["changed_settings"] = changes
+    if header.get("env"):
+        summary["env"] = header["env"]["name"]
     about = ("trained_classes", "sampling", "backend", "checks")
     return summary | {key: header[key] for key in about if key in header}
 

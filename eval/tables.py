@@ -16,6 +16,7 @@ from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.dialects.base import answer_text
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.rollout.text_game import text_transcript
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -46,7 +47,8 @@ def percent(summary: Summary, signed: bool = False) -> str:
 
 
 def _conditions(summary: Summary) -> str:
-    sampling, said = summary.get("sampling"), [summary["games"], *summary.get("checks", [])]
+    sampling, said = summary.get("sampling"), [summary["games"], summary.get("changed_settings")]
+    said += summary.get("checks", [])
     if sampling:
         said.append(f"temperature {sampling['temperature']:g}" if sampling.get("temperature") else "greedy")
         said += [option for option in ("thinking", "grammar") if sampling.get(option)]
@@ -186,7 +188,10 @@ def transcript(trajectory: ZendoTrajectory) -> str:
 
 
 def print_sample_game(run: RunFile) -> None:
-    if trajectory := next(run.trajectories(), None):
+    if run.env:
+        if played := next(run.text_trajectories(), None):
+            print(printable(f"\nA sample game ({played.game.tier})\n{text_transcript(played)}"))
+    elif trajectory := next(run.trajectories(), None):
         print(f"\nA sample game ({printable(trajectory.game.hidden.tier)})\n{transcript(trajectory)}")
 
 

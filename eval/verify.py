@@ -15,6 +15,7 @@ from zendo_rl.game.rules import RuleError, parse_rule
 from zendo_rl.game.space import space_of
 from zendo_rl.players.checks import Check, fits_evidence, send_back, shown
 from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.rollout.text_game import TextGames
 
 
 def verify(run: RunFile) -> int:
@@ -38,6 +39,22 @@ def verify(run: RunFile) -> int:
     if len(ids) > planned.get("count", len(ids)) or (complete and digest(*sorted(ids)) != planned["digest"]):
         raise UserError(f"{run.path}: its games are not the set that its header names")
     return len(ids)
+
+
+def verify_text(run: RunFile, env: str) -> int:
+    """The same for a text game. The caller names the env, since a run file may not choose code to run."""
+    planned = run.header.get("games", {})
+    games = TextGames(env, "train" if planned.get("set") == "train" else "dev", planned.get("name", "dev"))
+    count = 0
+    for trajectory in run.text_trajectories():
+        with located(f"{run.path}, game {trajectory.game.id}"):
+            games.replay(trajectory)
+            number = trajectory.game.id.rpartition("#")[0].rpartition("-")[2]
+            in_set = number.isdecimal() and int(number) < planned.get("count", 0)
+            if not in_set or games[int(number)] != trajectory.game:
+                raise UserError("it is not in the set that the header names")
+        count += 1
+    return count
 
 
 def _replay(trajectory: ZendoTrajectory, dialect: Dialect | None) -> None:

@@ -1,10 +1,7 @@
 """What a reward is: a pure function of a trajectory and the belief before each turn."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-from zendo_rl.game.belief import Belief
-from zendo_rl.game.env import ZendoTrajectory
+from typing import Any, NamedTuple
 
 PerTurn = Sequence[float | None]  # None where the reward has nothing to say
 
@@ -19,7 +16,7 @@ class Decisions(NamedTuple):
 
 # One number is for the whole game. A list has one for each turn's whole reply.
 Score = float | PerTurn | Decisions
-Reward = Callable[[ZendoTrajectory, Sequence[Belief]], Score]
+Reward = Callable[[Any, Sequence[Any]], Score]  # of a Trajectory and its beliefs, which a game may lack
 
 
 def total(score: Score) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from zendo_rl.core.trajectory import Trajectory
 from zendo_rl.game.belief import Belief
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.episode import Experiment, Submit
@@ -9,8 +10,9 @@ from zendo_rl.game.space import space_of
 from zendo_rl.rewards.base import Decisions
 
 
-def win(trajectory: ZendoTrajectory, beliefs: Sequence[Belief]) -> float:
-    return float(trajectory.won)
+def win(trajectory: Trajectory, beliefs: Sequence[object]) -> float:
+    """1 for a win, unless the game gives a reward of its own."""
+    return float(trajectory.won) if trajectory.payoff is None else trajectory.payoff
 
 
 def information(trajectory: ZendoTrajectory, beliefs: Sequence[Belief]) -> Decisions:

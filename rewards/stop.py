@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field
 
 from zendo_rl.game.belief import Belief
 from zendo_rl.game.env import ZendoTrajectory
-from zendo_rl.game.episode import SUBMISSION_COST, Experiment, Malformed, Observation, Submit, Turn
+from zendo_rl.game.episode import Experiment, Malformed, Observation, Submit, Turn
 from zendo_rl.rewards.base import Decisions
 from zendo_rl.settings import Settings
 
@@ -36,8 +36,7 @@ class StopReward(Settings):
     def submit_value(self, top: float, seen: Observation) -> float:
         if top >= self.certain:
             return 1.0
-        has_second = seen.submissions_left > 1 and seen.budget >= 2 * SUBMISSION_COST
-        return top + (1 - top) * self.second_submission * has_second
+        return top + (1 - top) * self.second_submission * seen.has_second_chance
 
     def go_on_value(self, top: float, seen: Observation) -> float:
         """Of the best number of further experiments, each paid for, and then submitting."""
@@ -47,7 +46,8 @@ class StopReward(Settings):
         enough = max(1, math.ceil(min(seen.spare_experiments, bits_missing / self.bits_per_experiment)))
         return max(
             self.submit_value(
-                top * 2 ** (self.bits_per_experiment * more), seen._replace(budget=seen.budget - more)
+                top * 2 ** (self.bits_per_experiment * more),
+                seen._replace(budget=seen.budget - more * seen.settings.experiment_cost),
             )
             - self.experiment_cost * more
             for more in range(1, enough + 1)

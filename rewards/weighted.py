@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from zendo_rl.core.trajectory import Trajectory
 from zendo_rl.errors import UserError, located
-from zendo_rl.game.belief import Belief
-from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.plugins import load_object
 from zendo_rl.rewards.base import Reward, total
 from zendo_rl.rewards.simple import consistency, information, per_experiment, win
@@ -49,6 +48,15 @@ def build_rewards(config: dict[str, float | dict[str, Any]]) -> list[WeightedRew
     return rewards
 
 
+def annotate(trajectory: Trajectory, beliefs: Sequence[Any], rewards: Sequence[WeightedReward]) -> None:
+    trajectory.rewards = {reward.name: reward.function(trajectory, beliefs) for reward in rewards}
+
+
+def suits_any_game(name: str) -> bool:
+    """The other built-in rewards read Zendo's moves or its beliefs."""
+    return name == "win" or ":" in name
+
+
 def _function(name: str, options: dict[str, Any]) -> Reward:
     if name == "stop":
         return StopReward.parse(options)
@@ -72,5 +80,5 @@ def _plugin(name: str, options: dict[str, Any]) -> Reward:
     return partial(function, **options)
 
 
-def _summed(reward: Reward, trajectory: ZendoTrajectory, beliefs: Sequence[Belief]) -> float:
+def _summed(reward: Reward, trajectory: Trajectory, beliefs: Sequence[Any]) -> float:
     return total(reward(trajectory, beliefs))

@@ -40,7 +40,7 @@ def timed(
     player = ModelPlayer(sampler, ZendoPrompter(checkpoint.chat(False), DIALECTS["compact"]), sampling)
     envs = [(number, env(GAMES[number])) for number in range(sampler.capacity)]
     started = time.perf_counter()
-    replies = {game.play_id: [reply.text for reply in game.replies] for game in collect(envs, player)}
+    replies = {game.play_id: [turn.reply.text for turn in game.turns] for game in collect(envs, player)}
     return len(envs) / (time.perf_counter() - started), replies
 
 

@@ -20,8 +20,8 @@ from zendo_rl.models.hardware import torch_device
 from zendo_rl.models.torch_model import load_torch_model
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import collect
+from zendo_rl.tasks import task_for
 from zendo_rl.train.recipe import parse_stage
-from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.stage import build_trainer
 
 QUIET = {"save_strategy": "no", "disable_tqdm": True}
@@ -47,7 +47,7 @@ def our_trainer(checkpoint: Checkpoint, kind: str, **keys: Any) -> Iterator[tupl
     """With the settings that a peer needs to run in the same place."""
     with tempfile.TemporaryDirectory() as scratch:
         stage = parse_stage({"name": kind, "tiers": ["T2", "T3", "T4"], **QUIET, **keys})
-        trainer, _ = build_trainer(StageSetup(stage, Path(scratch), checkpoint))
+        trainer, _ = build_trainer(task_for(stage, Path(scratch), checkpoint).setup)
         yield trainer, {"output_dir": scratch, "use_cpu": torch_device().type == "cpu", **QUIET}
 
 
@@ -58,7 +58,7 @@ def sft(checkpoint: Checkpoint) -> dict[str, Any]:
         ours,
         place,
     ):
-        data = ours.train_dataset.select(ours._get_train_sampler())
+        data = ours.train_dataset
         tokens = sum(data["length"][warm_up * rows :])
         # Its default is bf16, which is several times slower on a CPU without instructions for it.
         same = {"bf16": ours.args.bf16, "train_sampling_strategy": "sequential"}
@@ -99,16 +99,16 @@ def grpo_step(checkpoint: Checkpoint) -> dict[str, Any]:
         stock_wins: list[float] = []
 
         def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
-            envs = [env for number in prompts[::8] for env in ours.task.group(int(number), 8)]
+            envs = [game.start() for number in prompts[::8] for game in [ours.groups.games[int(number)]] * 8]
             sampler = LockStep(trainer.model.eval(), len(envs))
             sampler.temperature = 1.0
             played = sorted(
-                collect(enumerate(envs), ModelPlayer(sampler, ours.task.prompter, ours.sampling)),
+                collect(enumerate(envs), ModelPlayer(sampler, ours.groups.task.prompter, ours.sampling)),
                 key=lambda r: r.play_id,
             )
             trainer.model.train()
             stock_wins.extend(float(env.outcome == "win") for env in envs)
-            turns = [[reply.tokens for reply in game.replies if reply.tokens] for game in played]
+            turns = [[turn.reply.tokens for turn in game.turns] for game in played]
             chosen = [{position for tokens in game for position in tokens.positions} for game in turns]
             return {
                 "prompt_ids": [game[-1].ids[: min(own)] for game, own in zip(turns, chosen)],

@@ -24,9 +24,9 @@ from zendo_rl.models.hardware import torch_device
 from zendo_rl.models.tiny import tiny_parts
 from zendo_rl.pipeline.run import Pipeline
 from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.tasks import task_for
 from zendo_rl.train.grpo import rows_as_batch
 from zendo_rl.train.recipe import load_recipe
-from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.stage import build_trainer
 
 QWEN_2B = read_yaml(CONFIGS / "shapes" / "qwen3.5-2b.yaml")
@@ -44,9 +44,10 @@ def peak_memory() -> str:
     return f"{peak / 2**30:.2f} GB"
 
 
-def check_tiny(out: Path, steps: int = 1000, groups: int = 16) -> dict[str, Any]:
+def check_tiny(out: Path, steps: int = 1000, groups: int = 16, budget: int = 30) -> dict[str, Any]:
     flags = {
         "wandb": False,
+        "budget": budget,
         "tiers": ["T2", "T3", "T4"],
         "sft.data": [{"games": 16 * steps}],
         "sft.max_steps": steps,
@@ -76,7 +77,9 @@ def check_tiny(out: Path, steps: int = 1000, groups: int = 16) -> dict[str, Any]
     return figures | {"tiny, peak memory": peak_memory()}
 
 
-def check_qwen_shape(out: Path, shape: dict[str, Any] = QWEN_2B, groups: int = 16) -> dict[str, Any]:
+def check_qwen_shape(
+    out: Path, shape: dict[str, Any] = QWEN_2B, groups: int = 16, budget: int = 30
+) -> dict[str, Any]:
     tokenizer, config = tiny_parts(**shape)
     tokenizer.save_pretrained(out / "base")
     with torch_device():
@@ -85,6 +88,7 @@ def check_qwen_shape(out: Path, shape: dict[str, Any] = QWEN_2B, groups: int = 1
     # Every reply is malformed, so a game lasts 28 turns. Short replies keep it near a real game's length.
     flags = {
         "grpo.start": None,
+        "grpo.budget": budget,
         "grpo.instructions": False,
         "grpo.max_steps": 2,
         "grpo.gradient_accumulation_steps": 2 * groups,
@@ -92,7 +96,7 @@ def check_qwen_shape(out: Path, shape: dict[str, Any] = QWEN_2B, groups: int = 1
         "grpo.rewards": {f"{__file__}:even_tokens": 1},
     }
     stage = load_recipe("qwen3.5-2b-h100", flags).stages["grpo"]
-    trainer, ledger = build_trainer(StageSetup(stage, out / "grpo", Checkpoint(out / "base")))
+    trainer, ledger = build_trainer(task_for(stage, out / "grpo", Checkpoint(out / "base")).setup)
     started = time.perf_counter()
     played = trainer._play(list(range(groups)))
     rollout_seconds = time.perf_counter() - started

@@ -1,11 +1,11 @@
-"""On-policy distillation: SFT on the student's own games, towards the distributions of the exact belief.
+"""On-policy distillation: SFT on the student's own games, towards the distributions that its task gives.
 
 The next round is played while this one trains, so the student that plays is up to two rounds old.
 """
 
 import multiprocessing
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -17,25 +17,22 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 from trl import SFTTrainer
 
-from zendo_rl.data.advised import BELIEF_FEATURES
+from zendo_rl.core.task import Distillation, Round, Rounds
 from zendo_rl.errors import UserError
-from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.tasks.zendo_rounds import Round, Rounds
 from zendo_rl.train.ledger import Ledger
-from zendo_rl.train.recipe import TINY, Stage
+from zendo_rl.train.recipe import TINY
 from zendo_rl.train.setup_stage import StageSetup
 
-_TOKEN_LOSSES = {"experiment": 1.0, "naming": 1.0, "check": 2.0}
-_LABEL_WEIGHT = 16  # of a scene's label, in features of the belief
+_LABEL_WEIGHT = 16  # of an example's label, in features of the belief
 
 _rounds: Rounds  # in the process that plays
 
 
-def _open_rounds(stage: Stage, folder: Any, start: str, rows: int, bf16: bool) -> None:
+def _open_rounds(open_rounds: Callable[[int, bool], Rounds], rows: int, bf16: bool) -> None:
     global _rounds
     if not torch.accelerator.is_available():
         torch.set_num_threads(1)
-    _rounds = Rounds(StageSetup(stage, folder, Checkpoint(start)), rows, bf16)
+    _rounds = open_rounds(rows, bf16)
 
 
 def _play_round(number: int, weights: dict[str, np.ndarray]) -> Round:
@@ -47,14 +44,16 @@ def _unwrapped(model: Any) -> Any:
 
 
 class DistilTrainer(SFTTrainer):
-    def __init__(self, *, setup: StageSetup, ledger: Ledger, **arguments: Any) -> None:
+    def __init__(
+        self, *, setup: StageSetup, teaching: Distillation, ledger: Ledger, **arguments: Any
+    ) -> None:
         # Batches come from `get_batch_samples`, so the dataset only has to count the steps.
         args = arguments["args"]
         rows = args.max_steps * args.train_batch_size * args.gradient_accumulation_steps
         super().__init__(
             train_dataset=Dataset.from_dict({"input_ids": np.zeros((rows, 1), np.int8)}), **arguments
         )
-        self._setup, self._ledger = setup, ledger
+        self._setup, self._teaching, self._ledger = setup, teaching, ledger
         assert setup.stage.distil
         self._settings = setup.stage.distil
         layers = _unwrapped(self.model).base_model.layers if self._settings.compile else []
@@ -83,10 +82,9 @@ class DistilTrainer(SFTTrainer):
         }
         return pool.submit(_play_round, number, weights)
 
-    def _endless_batches(self) -> Iterator[dict[str, Any]]:
-        setup, args = self._setup, self.args
+    def _endless_batches(self) -> Generator[dict[str, Any]]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            opened = setup.stage, setup.folder, setup.start.name, args.train_batch_size, args.bf16
+            opened = self._teaching.open_rounds, self.args.train_batch_size, self.args.bf16
             pool.submit(_open_rounds, *opened).result()
             # Numbered by the step, so that a resumed run deals no game again.
             coming = self._request(pool, 2 * self.state.global_step)
@@ -103,7 +101,7 @@ class DistilTrainer(SFTTrainer):
         self._ledger.add(trained=tokens)
         return batches, tokens
 
-    def compute_loss(self, model: Any, inputs: dict[str, Any], *, num_items_in_batch: int) -> Tensor:
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *, num_items_in_batch: int) -> Any:
         """Summed over targets, for each token of the step."""
         model = _unwrapped(model)
 
@@ -121,13 +119,15 @@ class DistilTrainer(SFTTrainer):
             hidden_ND = model.base_model(
                 ids_BT, attention_mask=mask_B1TT, position_ids=tensor(inputs["position_ids"]), use_cache=False
             ).last_hidden_state.flatten(0, 1)
-            losses = _token_losses(model.get_output_embeddings(), hidden_ND, targets)
+            losses = _token_losses(
+                model.get_output_embeddings(), hidden_ND, targets, self._teaching.token_losses
+            )
             if "belief" in targets:
                 losses |= _dense_losses(model.belief_head, hidden_ND, targets)
         for name, (total, count) in losses.items():
             self._sums[name] += torch.stack([total.detach(), torch.as_tensor(count).to(total)])
         dense = self._settings.dense
-        weights = _TOKEN_LOSSES | {"belief": dense, "label": dense * _LABEL_WEIGHT}
+        weights = {**self._teaching.token_losses, "belief": dense, "label": dense * _LABEL_WEIGHT}
         return sum(weights[name] * total for name, (total, _) in losses.items()) / num_items_in_batch
 
     def log(self, logs: dict[str, float], *arguments: Any, **more: Any) -> None:
@@ -143,9 +143,11 @@ class DistilTrainer(SFTTrainer):
             del _unwrapped(self.model).belief_head
 
 
-def _token_losses(head: nn.Module, hidden_ND: Tensor, targets: dict[str, list[Tensor]]) -> dict[str, Any]:
+def _token_losses(
+    head: nn.Module, hidden_ND: Tensor, targets: dict[str, list[Tensor]], known: Mapping[str, float]
+) -> dict[str, Any]:
     """Cross-entropy, with logits only where something is taught."""
-    names = [name for name in _TOKEN_LOSSES if name in targets]
+    names = [name for name in known if name in targets]
     at, tokens, shares = (torch.cat(column) for column in zip(*(targets[name] for name in names)))
     taught, row = at.unique(return_inverse=True)
     taught = nn.functional.pad(taught, (0, -len(taught) % 128))  # few shapes, so few kernels to compile
@@ -179,14 +181,14 @@ def distil_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger
     arguments.ignore_data_skip = True
     if arguments.use_cpu and arguments.bf16:
         model.set_attn_implementation("eager")  # the CPU's fused attention is slow in bf16
-    base = _unwrapped(model)
-    base.belief_head = nn.Linear(config.hidden_size, 1 + BELIEF_FEATURES, device=model.device)
+    base, teaching = _unwrapped(model), setup.task.distillation()
+    base.belief_head = nn.Linear(config.hidden_size, 1 + teaching.belief_features, device=model.device)
     nn.init.zeros_(base.belief_head.weight)
     nn.init.zeros_(base.belief_head.bias)
-    # Any class that is dealt may be a target, in any game.
-    ledger.add((cls.rule, cls.world) for cls in setup.curriculum.dealt.classes)
+    ledger.add(teaching.rules)
     return DistilTrainer(
         setup=setup,
+        teaching=teaching,
         ledger=ledger,
         model=model,
         args=arguments,

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from accelerate.utils import send_to_device
 from torch import Tensor
 from transformers import TrainerCallback
 
@@ -86,9 +87,9 @@ class DivergenceGuard(TrainerCallback):
 
     def _loss_on_fixed_rows(self) -> float:
         trainer, losses = self.trainer, []
-        rows, model = trainer.train_dataset, trainer.model_wrapped
+        rows, model = trainer.rows, trainer.model_wrapped
         for number in range(0, len(rows), math.ceil(len(rows) / _ROWS)):
-            batch = trainer._prepare_inputs(trainer.data_collator([rows[number]]))
+            batch = send_to_device(trainer.data_collator([rows[number]]), trainer.args.device)
             scored = batch["labels"] != IGNORED
             with evaluating(model):
                 losses.append(-token_logprobs(model, batch["input_ids"], scored)[0][scored[:, 1:]])

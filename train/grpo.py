@@ -11,6 +11,7 @@ Where this departs from TRL:
 
 import math
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
 from torch import Tensor
+from transformers import TrainerCallback
 from trl import GRPOTrainer
 from trl.trainer.utils import use_adapter
 
@@ -33,26 +35,33 @@ from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rewards.weighted import build_rewards
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.rollout.samplers.vllm_sampler import check_vllm_sampling
-from zendo_rl.tasks.zendo import OutsideTask, Task, ZendoTask
-from zendo_rl.train.groups import Round, play_round, round_metrics
+from zendo_rl.train.groups import Groups, Round
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.logprobs import token_logprobs
 from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.vllm_rollouts import TrlVllmSampler
 
 
+class _AfterSave(TrainerCallback):
+    def __init__(self, call: Callable[[], None]) -> None:
+        self._call = call
+
+    def on_save(self, *_: Any, **__: Any) -> None:
+        self._call()
+
+
 class GameTrainer(GRPOTrainer):
     def __init__(
         self,
         *,
-        task: Task,
+        groups: Groups,
         sampling: Sampling,
         ledger: Ledger,
         max_game_tokens: int | None,
         args: Any,
         **arguments: Any,
     ) -> None:
-        self.task, self.sampling, self.ledger = task, sampling, ledger
+        self.groups, self.sampling, self.ledger = groups, sampling, ledger
         self.max_game_tokens = max_game_tokens or sys.maxsize
         self.last_round: Round | None = None
         self._last_signal: dict[str, Tensor] | None = None  # a few rows of the last round that had any
@@ -62,9 +71,10 @@ class GameTrainer(GRPOTrainer):
         numbers = Dataset.from_dict(
             {"game": np.arange(rounds * args.generation_batch_size // args.num_generations)}
         )
-        super().__init__(args=args, train_dataset=numbers, reward_funcs=_judged_by_the_task, **arguments)
+        super().__init__(args=args, train_dataset=numbers, reward_funcs=_never_called, **arguments)
         if (self.is_fsdp_enabled or self.is_deepspeed_enabled) and not self.use_vllm:
             raise UserError("with sharded weights, rollouts need use_vllm: true")
+        self.add_callback(_AfterSave(self._save_round))
 
     def _play(self, numbers: list[int]) -> Round:
         games, model = len(numbers) * self.num_generations, self.accelerator.unwrap_model(self.model)
@@ -76,14 +86,12 @@ class GameTrainer(GRPOTrainer):
         else:
             sampler = TorchSampler(model, self.sampling, games)
         sampler.context_length = min(sampler.context_length, self.max_game_tokens)
-        player = ModelPlayer(sampler, self.task.prompter, self.sampling)
+        player = ModelPlayer(sampler, self.groups.task.prompter, self.sampling)
         scale = self.scale_rewards == "group"
         merge = not (self.beta or self._entropy_bonus_enabled)  # those terms count rows
         model.eval()
         with self.accelerator.autocast():
-            played = play_round(
-                self.task, player, numbers, self.num_generations, self.args.seed, scale, merge
-            )
+            played = self.groups.play_round(player, numbers, scale, merge)
         model.train()
         if isinstance(sampler, TrlVllmSampler):
             sampler.wait_for_other_processes()
@@ -94,7 +102,7 @@ class GameTrainer(GRPOTrainer):
             [example["game"] for example in inputs[:: self.num_generations]]
         )
         row_counts, tallies = zip(*gather_object([(len(played.rows), played.tally)]))
-        for name, value in round_metrics(tallies).items():
+        for name, value in self.groups.metrics(tallies).items():
             self._metrics["train"][name].append(value)
         for tally in tallies:
             self.ledger.add(
@@ -137,14 +145,13 @@ class GameTrainer(GRPOTrainer):
         inside = step * args.gradient_accumulation_steps % (args.steps_per_generation * self.num_iterations)
         return checkpoint / f"round-{args.process_index}.pt" if inside and step < args.max_steps else None
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        super()._save_checkpoint(model, trial)
+    def _save_round(self) -> None:
         if path := self._round_file(Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")):
             torch.save((self._step, self._buffered_inputs, self._last_signal), path)
             self.accelerator.wait_for_everyone()  # the card comes next, and marks it complete
 
-    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        super()._load_optimizer_and_scheduler(checkpoint)
+    def train(self, resume_from_checkpoint: str | None = None) -> Any:
+        checkpoint = resume_from_checkpoint
         if checkpoint and (path := self._round_file(Path(checkpoint))):
             if not path.exists():
                 raise UserError(
@@ -152,6 +159,7 @@ class GameTrainer(GRPOTrainer):
                     "remove that folder to resume from the one before it"
                 )
             self._step, self._buffered_inputs, self._last_signal = torch.load(path, self.args.device)
+        return super().train(checkpoint)
 
     @torch.no_grad()
     def logprobs(self, model: Any, batch: dict[str, Tensor]) -> Tensor:
@@ -181,12 +189,12 @@ class GameTrainer(GRPOTrainer):
         with self.accelerator.autocast():
             return *token_logprobs(model, input_ids, chosen > 0, self.temperature, sampling_mask), None
 
-    def _compute_loss(self, model: Any, inputs: dict[str, Tensor]) -> Tensor:
+    def compute_loss(self, model: Any, inputs: dict[str, Tensor], **more: Any) -> Tensor:
         width = inputs["completion_ids"].shape[1]  # TRL trims the padding of everything but the advantages
-        return super()._compute_loss(model, inputs | {"advantages": inputs["advantages"][:, :width]})
+        return super().compute_loss(model, inputs | {"advantages": inputs["advantages"][:, :width]}, **more)
 
 
-def _judged_by_the_task(**_: Any) -> None:
+def _never_called(**_: Any) -> None:
     raise AssertionError("TRL wants a reward function, but rewards come with the rollouts")
 
 
@@ -200,7 +208,7 @@ def rows_as_batch(rows: list[Row], count: int) -> dict[str, Tensor]:
     for i, row in enumerate(rows):
         ids[i, : len(row.ids)] = row.ids
         chosen[i, row.positions] = 1
-        advantages[i, row.positions] = row.advantages
+        advantages[i, row.positions] = row.weights
         logprobs[i, row.positions] = row.logprobs
         for position, support in row.supports.items():
             supports[i, position, : len(support)] = support
@@ -226,18 +234,10 @@ def grpo_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) 
     if arguments.use_vllm:
         check_vllm_sampling(sampling)
         setup.start.check_text_only()
-    task: Task
-    if stage.env:
-        task = OutsideTask(stage.env, stage.seed, setup.prompter.chat)
-    else:
-        task = ZendoTask(
-            setup.curriculum,
-            f"grpo-{stage.seed}-{setup.card.games}",
-            build_rewards(stage.rewards),
-            setup.prompter,
-        )
+    games = setup.task.training_games(f"grpo-{stage.seed}-{setup.card.games}")
+    groups = Groups(setup.task, games, build_rewards(stage.rewards), arguments.num_generations, stage.seed)
     return GameTrainer(
-        task=task,
+        groups=groups,
         sampling=sampling,
         ledger=ledger,
         max_game_tokens=stage.max_game_tokens,

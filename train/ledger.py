@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from zendo_rl.game.world import World
+from zendo_rl.core.task import Rules
 from zendo_rl.models.card import CARD_FILE, Card
 from zendo_rl.models.checkpoint import BASE_FILE
 from zendo_rl.outputs import write_whole
@@ -17,7 +17,7 @@ class Ledger(TrainerCallback):
 
     def __init__(self, card: Card, model: Any, base_digest: str, budget: float | None) -> None:
         self.card = card
-        self._rules: set[tuple[str, World]] = set()
+        self._rules: Rules = set()
         self.tokens_by_step: list[int] = []  # where a trainer knows them beforehand
         self._limit = card.flops + budget if budget else None
         self._base_digest = base_digest if hasattr(model, "peft_config") else None
@@ -30,9 +30,7 @@ class Ledger(TrainerCallback):
         self.flops_per_read = 2 * weights
         self.flops_per_trained = (4 if self._base_digest else 6) * weights
 
-    def add(
-        self, rules: Iterable[tuple[str, World]] = (), games: int = 0, read: float = 0, trained: float = 0
-    ) -> None:
+    def add(self, rules: Iterable[Any] = (), games: int = 0, read: float = 0, trained: float = 0) -> None:
         """`read` and `trained` are tokens."""
         self._rules.update(rules)
         self.card.games += games

@@ -12,13 +12,14 @@ from zendo_rl.data.traces import TraceFilter
 from zendo_rl.errors import UserError, located, note
 from zendo_rl.files import CONFIGS, find_file, read_yaml
 from zendo_rl.game.prior import TIERS, check_tiers
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.models.card import CARD_FILE
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.players.loader import PlayerSpec
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.privacy import public
-from zendo_rl.rewards.weighted import build_rewards
+from zendo_rl.rewards.weighted import build_rewards, suits_any_game
 from zendo_rl.settings import Settings
 from zendo_rl.train.flags import as_list, set_dotted
 from zendo_rl.train.trl_keys import OBEYED, checked_trl_keys, trl_defaults
@@ -32,9 +33,11 @@ _ONLY_FOR = {
     "traces": "sft",
     "distil": "sft",
     "rewards": "grpo",
-    "env": "grpo",
     "max_game_tokens": "grpo",
 }
+
+
+_ZENDO_FILTERS = {"settled", "tiers", "wrong_submissions", "teacher"}
 
 
 class Lora(Settings):
@@ -94,6 +97,12 @@ class Stage(Settings):
     optimizer: Literal["adamw", "muon"] = "adamw"
     seed: int = Field(default=0, ge=0, lt=2**31)
     flops: float | None = Field(default=None, gt=0)  # stop after this much compute, rollouts included
+    env: str | None = None  # module:factory, to train on a text game in place of Zendo
+    budget: int = STANDARD.budget
+    submissions: int = STANDARD.submissions
+    experiment_cost: int = STANDARD.experiment_cost
+    submission_cost: int = STANDARD.submission_cost
+    malformed_cost: int = STANDARD.malformed_cost
     tiers: dict[str, Annotated[float, Field(gt=0)]] | list[str] = Field(default_factory=lambda: list(TIERS))
     prior: str | dict[str, Annotated[float, Field(gt=0)]] | None = None  # or several, with their shares
     held_out: float = Field(default=0.1, ge=0, lt=1)  # the share of the prior's classes that isn't trained on
@@ -108,13 +117,16 @@ class Stage(Settings):
     # GRPO
     rewards: dict[str, float | dict[str, Any]] = Field(default={"win": 1.0}, min_length=1)
     max_game_tokens: int | None = Field(default=None, ge=1)  # a longer training game is stopped, as a loss
-    env: str | None = None  # module:factory, to train on another game
     # Tracking
     wandb: bool = True
     dev_steps: int = Field(default=0, ge=0)  # play dev games this often
     dev_first: int | None = Field(default=None, ge=1)  # only so many of each tier
     output_dir: str | None = None
     trainer: dict[str, Any] = Field(default_factory=dict)  # TRL's own keys, given flat
+
+    @property
+    def game_settings(self) -> GameSettings:
+        return GameSettings.among(vars(self))
 
     @property
     def tier_weights(self) -> dict[str, float]:
@@ -215,12 +227,34 @@ def parse_stage(values: dict[str, Any]) -> Stage:
     theirs = {key: value for key, value in values.items() if key not in Stage.model_fields}
     stage.trainer = checked_trl_keys(kind, stage.trainer | theirs)
     stage.tiers = dict(zip(_tier_names(list(stage.tier_weights)), stage.tier_weights.values()))
-    for source in stage.data:
+    if stage.env:
+        _check_beside_env(stage)
+    stage.game_settings  # noqa: B018  # refuses bad ones
+    for source in () if stage.env else stage.data:
         _set_tiers(source, list(stage.tiers))
     with located("sampling"):
         Sampling.parse(stage.sampling)
     build_rewards(stage.rewards)
     return stage
+
+
+def _check_beside_env(stage: Stage) -> None:
+    if stage.distil:
+        raise UserError("distil needs Zendo's beliefs, so it can't go with env")
+    if unfit := [name for name in stage.rewards if not suits_any_game(name)]:
+        raise UserError(f"the reward {unfit[0]} needs Zendo's moves or beliefs, so it can't go with env")
+    for source in stage.data if stage.kind == "sft" else ():
+        if given := source.model_dump(include=_ZENDO_FILTERS, exclude_defaults=True):
+            raise UserError(f"a source's {min(given)} has no effect beside env")
+        if not source.file:
+            source.check_for_env()
+
+
+def _has_zendo_teacher(values: dict[str, Any]) -> bool:
+    """Such an SFT stage stays with Zendo when all stages are given an env."""
+    sources = [source for source in as_list(values.get("data", [{}])) if isinstance(source, dict)]
+    players = [source.get("player", Source().player) for source in sources if not source.get("file")]
+    return any(source.get("teacher") for source in sources) or any(str(p) in STRATEGIES for p in players)
 
 
 def _tier_names(given: list[str]) -> list[str]:
@@ -293,6 +327,11 @@ def recipe_from(name: str, content: dict[str, Any], flags: dict[str, Any]) -> Re
         layers = list(_layers(stage_name, kinds, shared, own, flags))
         with located(f"stage {stage_name}"):
             values, origins[stage_name] = _merged(layers)
+            shared_env = (
+                values.get("env") and not origins[stage_name]["env"].stage and "grpo" in kinds.values()
+            )
+            if shared_env and kinds[stage_name] == "sft" and _has_zendo_teacher(values):
+                del values["env"]
             stage = parse_stage(values)
             if (stage.name, stage.kind) != (stage_name, kinds[stage_name]):
                 raise UserError("only the stage itself can give its name and kind")

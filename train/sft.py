@@ -6,8 +6,6 @@ accelerate launch train/sft.py [--config FILE] [--key value]
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,26 +13,20 @@ from torch import Tensor
 from trl import SFTTrainer
 
 from zendo_rl.data.dataset import IGNORED, describe, pad_batch, token_dataset
-from zendo_rl.data.traces import Trace, read_traces
-from zendo_rl.eval.collect import collect_run
-from zendo_rl.eval.gamesets import training_games
-from zendo_rl.players.loader import PlayerLoader
-from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.logprobs import token_logprobs
-from zendo_rl.train.recipe import STUDENT, Source
 from zendo_rl.train.setup_stage import StageSetup
 
 _SHORT_ROW = 1024  # tokens; plain attention's memory grows with the square
 
 
 class TraceTrainer(SFTTrainer):
-    def __init__(self, *, order: list[int], **arguments: Any) -> None:
-        self._order = order
-        super().__init__(data_collator=pad_batch, **arguments)
-
-    def _get_train_sampler(self, train_dataset: Any = None) -> list[int]:
-        return self._order
+    def __init__(self, *, rows: Any, order: np.ndarray, **arguments: Any) -> None:
+        """It trains on the dataset `rows` in this order, which holds every epoch."""
+        self.rows = rows
+        arguments["args"].train_sampling_strategy = "sequential"
+        ordered = rows.select(order, new_fingerprint="ordered")
+        super().__init__(train_dataset=ordered, data_collator=pad_batch, **arguments)
 
     def compute_loss(self, model: Any, inputs: dict[str, Tensor], *, num_items_in_batch: Tensor) -> Tensor:
         """The mean over the labels of a whole step, on all processes."""
@@ -53,45 +45,12 @@ def batch_order(lengths: np.ndarray, steps: int, rows_per_step: int, seed: int) 
     return np.take_along_axis(by_step, lengths[by_step].argsort(axis=1, kind="stable"), axis=1).ravel()
 
 
-def _trace_file(setup: StageSetup, number: int, source: Source) -> Path:
-    return Path(source.file) if source.file else setup.folder / f"traces-{number}.jsonl"
-
-
-def collect_traces(setup: StageSetup) -> None:
-    stage = setup.stage
-    for number, source in enumerate(stage.data, 1):
-        if source.file:
-            continue
-        spec = source.model_copy()  # a dump would lose the secret part of an endpoint's URL
-        spec.explain |= source.reasoning
-        if source.player == STUDENT:
-            spec.player, spec.dialect = setup.start.name, setup.card.dialect
-            spec.backend = spec.backend or "torch"
-        games = training_games(setup.curriculum, f"{stage.name}-{stage.seed}-{number}", source.games)
-        collect_run(PlayerLoader(spec), games, _trace_file(setup, number, source), stage.seed)
-
-
-def _traces(setup: StageSetup, ledger: Ledger, counts: Counter[str]) -> Iterator[Trace]:
-    for number, source in enumerate(setup.stage.data, 1):
-        path = _trace_file(setup, number, source)
-        if source.player == STUDENT and not source.file:
-            ledger.add(read=_tokens_read(path, setup.prompter.dialect.append_only))
-        yield from read_traces(path, source, setup.curriculum, counts)
-
-
-def _tokens_read(path: Path, append_only: bool) -> int:
-    total = 0
-    for record in RunFile(path).records():
-        # A gate's refusal is a turn that no model wrote.
-        lengths = [sum(turn["usage"]) for turn in record["turns"] if "usage" in turn]
-        total += sum(lengths[-1:] if append_only else lengths)
-    return total
-
-
 def sft_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> TraceTrainer:
     counts: Counter[str] = Counter()
     longest = min(arguments.max_length or sys.maxsize, setup.start.context_length)
-    dataset, rules = token_dataset(_traces(setup, ledger, counts), setup.prompter, longest, counts)
+    task = setup.task
+    dataset, rules = token_dataset(task.traces(counts), task.prompter, task.rules, longest, counts)
+    ledger.add(read=task.student_tokens())
     if arguments.should_save:
         print(f"{setup.stage.name}: {describe(counts)}", file=sys.stderr)
     lengths = dataset.data["length"].to_numpy()
@@ -108,10 +67,10 @@ def sft_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -
     ledger.add(rules, counts["games"])
     ledger.tokens_by_step = lengths[order].reshape(arguments.max_steps, -1).sum(axis=1).tolist()
     return TraceTrainer(
-        order=order.tolist(),
+        rows=dataset,
+        order=order,
         model=model,
         args=arguments,
-        train_dataset=dataset,
         processing_class=setup.start.tokenizer,
         optimizers=setup.optimizers(model, arguments),
     )

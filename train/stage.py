@@ -7,14 +7,8 @@ from accelerate import PartialState
 from transformers import PrinterCallback, ProgressCallback
 
 from zendo_rl.errors import UserError
-from zendo_rl.eval.diagnose import behaviour, choice_samples, pooled
-from zendo_rl.eval.gamesets import GameSet, evaluation_games
-from zendo_rl.eval.score import Result, summarise
-from zendo_rl.eval.tables import transcript
 from zendo_rl.models.piece_embeddings import PieceEmbeddings
-from zendo_rl.models.torch_model import own_probe, weightless_model
-from zendo_rl.players.guessing import model_player
-from zendo_rl.rollout.collector import play
+from zendo_rl.models.torch_model import evaluating, own_probe, weightless_model
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.train.agreement import check_trainer, is_sharded, trained_probe
 from zendo_rl.train.arguments import trainer_arguments
@@ -22,14 +16,9 @@ from zendo_rl.train.distil import distil_trainer
 from zendo_rl.train.divergence import DivergenceGuard
 from zendo_rl.train.grpo import GameTrainer, grpo_trainer
 from zendo_rl.train.ledger import Ledger, last_checkpoint
-from zendo_rl.train.recipe import Stage
 from zendo_rl.train.setup_stage import StageSetup
-from zendo_rl.train.sft import collect_traces, sft_trainer
+from zendo_rl.train.sft import sft_trainer
 from zendo_rl.train.tracking import Tracker
-
-
-def dev_games(stage: Stage) -> GameSet:
-    return evaluation_games("dev", tiers=list(stage.tier_weights), first=stage.dev_first)
 
 
 def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
@@ -37,10 +26,10 @@ def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
     arguments = trainer_arguments(stage, setup.folder, weightless_model(setup.start).num_parameters())
     if setup.start.quantised_by and not (stage.lora or setup.start.adapter):
         raise UserError(f"{setup.start.name} is quantised, so only an adapter can train: set lora")
-    setup.prompter  # noqa: B018  # a template that is refused must not cost the traces
+    setup.task.prompter  # noqa: B018  # a template that is refused must not cost the traces
     if stage.kind == "sft" and not stage.distil:
         if arguments.should_save:
-            collect_traces(setup)
+            setup.task.collect_traces()
         PartialState().wait_for_everyone()
     model = setup.load_model(arguments.bf16)
     # Sharded weights can't run before training has begun.
@@ -73,7 +62,7 @@ def train_stage(setup: StageSetup) -> None:
         tracker = Tracker(folder, ledger, config, stage.dev_steps, partial(_play_dev, trainer, setup))
         if isinstance(trainer, GameTrainer):
             tracker.sample_game = lambda: (
-                trainer.task.show(trainer.last_round.example) if trainer.last_round else ""
+                setup.task.transcript(trainer.last_round.example) if trainer.last_round else ""
             )
         trainer.add_callback(tracker)
     resumed = last_checkpoint(folder / "checkpoints")
@@ -99,20 +88,7 @@ def train_stage(setup: StageSetup) -> None:
 
 def _play_dev(trainer: Any, setup: StageSetup) -> tuple[dict[str, float], str]:
     model = trainer.accelerator.unwrap_model(trainer.model)
-    games, sampling = dev_games(setup.stage), setup.card.sampling
-    model.eval()
-    player = model_player(
-        partial(TorchSampler, model, sampling, setup.start.default_capacity), setup.prompter, sampling
-    )
-    with trainer.accelerator.autocast():
-        trajectories = list(play(games.games(), player))
-    model.train()
-    score = summarise([Result.of_trajectory(trajectory) for trajectory in trajectories], games.header())
-    samples = pooled(
-        choice_samples(e, games.prior.beliefs(e)) for e in trajectories if e.outcome != "unfinished"
-    )
-    rates = {
-        name: part["estimate"] for name, part in [*score["tiers"].items(), ("headline", score["headline"])]
-    }
-    metrics = {f"dev/{name}": value for name, value in (behaviour(samples) | rates).items()}
-    return metrics, transcript(trajectories[0])
+    new_sampler = partial(TorchSampler, model, setup.card.sampling, setup.start.default_capacity)
+    with evaluating(model), trainer.accelerator.autocast():
+        metrics, game = setup.task.play_dev(new_sampler)
+    return {f"dev/{name}": value for name, value in metrics.items()}, game

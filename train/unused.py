@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from zendo_rl.game.settings import GameSettings
+
 _ADAM = ("adam_beta1", "adam_beta2", "adam_epsilon")
 _VLLM_SERVER = ("vllm_server_", "vllm_group_port")
 _VLLM_COLOCATED = ("vllm_model_impl", "vllm_enable_sleep", "vllm_gpu_", "vllm_tensor_")
@@ -26,8 +28,7 @@ def unused_keys(settings: dict[str, Any]) -> Iterator[Unused]:
         (not get("start") and get("model") != "tiny", ("tiny",), "model", "on another model"),
         (not get("prior"), ("held_out",), "prior", "without prior"),
         (get("distil"), ("data", "flops", "max_length"), "distil", "beside distil"),
-        (get("env"), ("rewards", "exclude"), "env", "beside env"),
-        (get("env") and not get("dev_steps"), ("tiers",), "env", "beside env"),
+        (get("env"), ("exclude", "tiers", "prior", "held_out", *GameSettings._fields), "env", "beside env"),
         (
             only_files and len(set(settings["tiers"].values())) > 1,
             ("tiers",),

@@ -80,7 +80,7 @@ def test_a_reply_that_quotes_a_reserved_rule_is_no_target(place):
         keep = TraceFilter(reasoning=True, teacher=teacher)
         quoting = {
             trajectory.game.id
-            for trajectory, lessons in read_traces(Path("run.jsonl"), keep, curriculum, Counter())
-            if lessons[position].target is lessons[position].played
+            for trajectory in read_traces(Path("run.jsonl"), keep, curriculum, Counter())
+            if trajectory.targets[position] is trajectory.turns[position]
         }
         assert quoting <= {"a training rule"} if teacher else quoting == {"a training rule"}

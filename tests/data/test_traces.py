@@ -8,7 +8,7 @@ from support import cli, cli_error, lines, write_lines
 from zendo_rl.core.chat import ChatFormat
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.dataset import IGNORED, pad_batch, token_dataset
-from zendo_rl.data.traces import TraceFilter, read_traces
+from zendo_rl.data.traces import TraceFilter, read_traces, taught_rules
 from zendo_rl.errors import UserError
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.episode import Submit
@@ -44,7 +44,9 @@ def collect(player, first=30, *more):
 def dataset(dialect="compact", curriculum=None, max_length=10**5, **keep):
     counts = Counter()
     traces = read_traces(RUN, TraceFilter(**keep), curriculum or Curriculum(), counts)
-    return token_dataset(traces, ZendoPrompter(CHAT, DIALECTS[dialect]), max_length, counts)[0], counts
+    return token_dataset(traces, ZendoPrompter(CHAT, DIALECTS[dialect]), taught_rules, max_length, counts)[
+        0
+    ], counts
 
 
 def targets(rows):
@@ -120,7 +122,9 @@ def test_dagger_teaches_the_teachers_move_in_each_state_the_student_reached():
     collect("bayes", 3)
     traces = list(read_traces(RUN, TraceFilter(teacher="scientist"), Curriculum(), Counter()))
     moves = [
-        Scientist(benchmark(), random.Random(0))(lesson.seen) for trace in traces for lesson in trace.lessons
+        Scientist(benchmark(), random.Random(0))(seen)
+        for trace in traces
+        for seen in trace.observations()[:-1]
     ]
     assert sorted(targets(dataset(teacher="scientist")[0])) == sorted(
         DIALECTS["compact"].write(m, BASE_WORLD) for m in moves

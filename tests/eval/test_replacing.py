@@ -61,7 +61,7 @@ def test_a_run_is_kept_until_its_replacement_has_finished_a_game(monkeypatch):
     cli(*COLLECT)
     before = RUN.read_bytes()
     failed = {"type": "game", "outcome": "unfinished", "error": "no such model"}
-    monkeypatch.setattr("zendo_rl.eval.collect.trajectory_to_json", lambda _: failed)
+    monkeypatch.setattr("zendo_rl.eval.collect.record_of", lambda _: failed)
     assert "is kept: no such model" in cli_error(*COLLECT, "--seed", 1, "--overwrite")
     assert RUN.read_bytes() == before
 

@@ -8,11 +8,12 @@ from zendo_rl.core.trajectory import Reply, Tokens
 from zendo_rl.errors import UserError
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.episode import Experiment, Submit
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.world import BASE_WORLD
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.rewards.advantages import group_advantages
 from zendo_rl.rewards.base import Decisions, total
-from zendo_rl.rewards.credit import choice_end, game_rows
+from zendo_rl.rewards.credit import game_rows
 from zendo_rl.rewards.weighted import build_rewards
 
 
@@ -66,10 +67,10 @@ def test_choice_credit_covers_the_reasoning_and_ends_at_the_deciding_token(
 
     def credited(advantages):
         (row,) = game_rows(
-            [Reply(action, tokens=tokens)], np.array([advantages]), lambda t: choice_end(t, chat, dialect)
+            [Reply(action, tokens=tokens)], np.array([advantages]), ZendoPrompter(chat, dialect)
         )
         return chat.decode(
-            [ids[position] for position, advantage in zip(row.positions, row.advantages) if advantage]
+            [ids[position] for position, advantage in zip(row.positions, row.weights) if advantage]
         )
 
     opening = dialect.opening(action.kind)

@@ -9,8 +9,7 @@ import torch
 from support import SHAPES, dev_games, played
 
 from zendo_rl.core.trajectory import OUT_OF_CONTEXT
-from zendo_rl.data.dataset import IGNORED, trace_rows
-from zendo_rl.data.traces import Lesson, Trace
+from zendo_rl.data.dataset import trace_rows
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.env import ZendoEnv
 from zendo_rl.game.episode import Malformed
@@ -46,14 +45,18 @@ def rollouts(folder, dialect="compact", capacity=5, **sampling):
     prompter = ZendoPrompter(checkpoint.chat(sampling.thinking), DIALECTS[dialect], instructions=False)
     player = ModelPlayer(TorchSampler(model, sampling, capacity), prompter, sampling)
     envs = enumerate(Short(game) for game in dev_games()[::150] for _ in range(2))
-    return model, prompter.chat, sorted(collect(envs, player), key=lambda rollout: rollout.play_id)
+    return model, prompter.chat, sorted(collect(envs, player), key=lambda game: game.play_id)
+
+
+def replies(trajectory):
+    return [turn.reply for turn in trajectory.turns]
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("name", SHAPES)
 def test_logprobs_are_those_of_a_plain_forward_pass(random_models, name, dialect):
     model, _, games = rollouts(random_models / name, dialect)
-    for tokens in (reply.tokens for game in games for reply in game.replies):
+    for tokens in (reply.tokens for game in games for reply in replies(game)):
         with torch.no_grad():
             logprobs = (model(torch.tensor([tokens.ids])).logits[0] / 0.6).log_softmax(-1)
         expected = [logprobs[position - 1, tokens.ids[position]].item() for position in tokens.positions]
@@ -62,7 +65,7 @@ def test_logprobs_are_those_of_a_plain_forward_pass(random_models, name, dialect
 
 def test_a_game_does_not_depend_on_its_batch(random_models):
     alone, together = (
-        [[r.tokens.ids for r in g.replies] for g in rollouts(random_models / "qwen3.5", capacity=n)[2]]
+        [[r.tokens.ids for r in replies(g)] for g in rollouts(random_models / "qwen3.5", capacity=n)[2]]
         for n in (1, 8)
     )
     assert alone == together
@@ -84,14 +87,14 @@ def test_history_is_never_read_twice(random_models, monkeypatch):
     read, forward = [], TorchSampler._forward
     monkeypatch.setattr(TorchSampler, "_forward", lambda *a: read.append(sum(map(len, a[-1]))) or forward(*a))
     _, _, games = rollouts(random_models / "llama")
-    assert sum(read) < sum(len(game.replies[-1].tokens.ids) - 1 for game in games)
+    assert sum(read) < sum(len(replies(game)[-1].tokens.ids) - 1 for game in games)
 
 
 @pytest.mark.parametrize("thinking", [False, True])
 @pytest.mark.parametrize("name", SHAPES)
 def test_contexts_only_grow_and_keep_the_sampled_ids(random_models, name, thinking):
     _, chat, games = rollouts(random_models / name, thinking=thinking, thinking_budget=4, temperature=2.0)
-    sequences = [[reply.tokens.ids for reply in game.replies] for game in games]
+    sequences = [[reply.tokens.ids for reply in replies(game)] for game in games]
     assert max(map(len, sequences)) >= 3
     assert all(later[: len(earlier)] == earlier for ids in sequences for earlier, later in pairwise(ids))
     assert any(chat.encode(chat.decode(ids[-1])) != ids[-1] for ids in sequences), (
@@ -111,15 +114,17 @@ def test_sft_rows_are_the_contexts_that_sampling_builds(random_models, name, thi
     chat = Checkpoint(random_models / name).chat(thinking)
     prompter = ZendoPrompter(chat, DIALECTS["compact"])
     (trajectory,) = played("scientist", dev_games("T2")[:1], explains=True)
-    lessons = [Lesson(seen, turn, turn) for seen, turn in zip(trajectory.observations(), trajectory.turns)]
-    ((ids, labels),) = trace_rows(Trace(trajectory, lessons), prompter)
-    for seen, *_ in lessons:
+    trajectory.targets = trajectory.turns
+    (row,) = trace_rows(trajectory, prompter)
+    ids = row.ids
+    for seen in trajectory.observations()[:-1]:
         context = prompter.prompt(seen).ids
-        assert ids[: len(context)] == context and labels[len(context) - 1] == IGNORED != labels[len(context)]
-    assert labels.count(chat.end_of_turn) == len(lessons)
+        assert ids[: len(context)] == context
+        assert len(context) in row.positions and len(context) - 1 not in row.positions
+    assert [ids[position] for position in row.positions].count(chat.end_of_turn) == len(trajectory.turns)
     assert (trajectory.turns[0].reply.reasoning in chat.decode(ids)) == thinking
     first = [{"role": "system", "content": DIALECTS["compact"].instructions(seen.world)}]
-    first.append({"role": "user", "content": DIALECTS["compact"].prompt(lessons[0].seen)})
+    first.append({"role": "user", "content": DIALECTS["compact"].prompt(trajectory.observations()[0])})
     rendered = chat.tokenizer.apply_chat_template(
         first, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
     )
@@ -157,7 +162,9 @@ def test_every_declared_end_token_ends_a_turn(random_models):
     _, _, games = rollouts(
         altered(random_models / "llama", "generation_config.json", eos_token_id=list(range(450)))
     )
-    assert all(len(reply.tokens.positions) == 1 and not reply.cut for game in games for reply in game.replies)
+    assert all(
+        len(reply.tokens.positions) == 1 and not reply.cut for game in games for reply in replies(game)
+    )
 
 
 def test_a_models_own_sampling_defaults_do_not_leak_in(random_models):
@@ -169,7 +176,7 @@ def test_a_models_own_sampling_defaults_do_not_leak_in(random_models):
             altered(random_models / "llama", "generation_config.json", **defaults),
         )
     )
-    assert [game.replies[-1].tokens for game in usual] == [game.replies[-1].tokens for game in other]
+    assert [replies(game)[-1].tokens for game in usual] == [replies(game)[-1].tokens for game in other]
 
 
 def test_outgrowing_the_context_is_a_counted_outcome(random_models):
@@ -192,7 +199,7 @@ def test_under_a_grammar_an_untrained_model_plays_legally(random_models, dialect
         enumerate(map(Short, dev_games()[:: 60 if backend == "torch" else 300])),
         loader.player(benchmark()),
     )
-    turns = [turn for game in games for turn in game.env.observe().turns if not turn.reply.cut]
+    turns = [turn for game in games for turn in game.turns if not turn.reply.cut]
     assert len(turns) > 2 and not [turn.action for turn in turns if isinstance(turn.action, Malformed)]
     assert loader.header()["sampling"]["grammar"]
 

@@ -10,9 +10,9 @@ from support import NOISE, SMALL_RECIPE, random_adapter
 from zendo_rl.core.rows import Row
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
+from zendo_rl.tasks import task_for
 from zendo_rl.train import grpo
 from zendo_rl.train.recipe import load_recipe
-from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.stage import build_trainer
 
 
@@ -27,7 +27,7 @@ def trainer_for(start, **keys):
     stage = load_recipe(str(SMALL_RECIPE), {f"grpo.{key}": value for key, value in keys.items()}).stages[
         "grpo"
     ]
-    trainer = build_trainer(StageSetup(stage, Path("grpo"), Checkpoint(start)))[0]
+    trainer = build_trainer(task_for(stage, Path("grpo"), Checkpoint(start)).setup)[0]
     trainer.current_gradient_accumulation_steps = trainer.args.gradient_accumulation_steps
     return trainer
 
@@ -68,7 +68,7 @@ def test_the_ratio_is_one_before_any_update(trained, sampling, fused_on, monkeyp
 
 def test_loss_falls_on_exactly_the_tokens_that_the_model_sampled(trained):
     trainer = trainer_for(trained / "sft", temperature=1.2)
-    batch, chat = sampled_batch(trainer), trainer.task.prompter.chat
+    batch, chat = sampled_batch(trainer), trainer.groups.task.prompter.chat
     assert not batch["advantages"][batch["completion_mask"] == 0].any()
     for ids, mask, row in zip(batch["completion_ids"], batch["completion_mask"], trainer.last_round.rows):
         assert ids[mask > 0].tolist() == [row.ids[position] for position in row.positions]
@@ -105,7 +105,7 @@ def test_neither_splitting_nor_merging_rows_changes_the_gradient(trained, monkey
         Row(
             row.ids[: row.positions[part][-1] + 1],
             row.positions[part],
-            row.advantages[part],
+            row.weights[part],
             row.logprobs[part],
         )
         for row in merged_rows

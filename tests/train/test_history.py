@@ -12,8 +12,8 @@ from zendo_rl.models.card import CARD_FILE, Card, listed_rules
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.tiny import save_tiny
 from zendo_rl.players.agent import Agent
+from zendo_rl.tasks import task_for
 from zendo_rl.train.recipe import Stage
-from zendo_rl.train.setup_stage import StageSetup
 
 CLASSES = [cls for cls in benchmark().classes if (cls.tier, cls.split) == ("T2", "train")]
 FIRST, SECOND = CLASSES[:2]
@@ -27,10 +27,10 @@ def model(in_scratch_folder):
 def after_stage(trained=(), **keys):
     """Leaves in `model` the card that such a stage would."""
     stage = Stage.parse({"name": "next", "kind": "sft", "model": "model"} | keys)
-    setup = StageSetup(stage, Path("next"), Checkpoint("model"))
-    card = setup.card.with_rules((cls.rule, cls.world) for cls in trained)
+    task = task_for(stage, Path("next"), Checkpoint("model"))
+    card = task.card.with_rules((cls.rule, cls.world) for cls in trained)
     Path("model", CARD_FILE).write_text(card.model_dump_json())
-    return setup
+    return task
 
 
 def collect_traces(*more):
@@ -119,7 +119,7 @@ def test_an_adapter_keeps_its_layers():
 
     def load(targets):
         stage = Stage.parse({"name": "s", "kind": "sft", "lora": {"rank": 4, "alpha": 8, "targets": targets}})
-        return StageSetup(stage, Path("s"), Checkpoint("adapter")).load_model(bf16=False)
+        return task_for(stage, Path("s"), Checkpoint("adapter")).setup.load_model(bf16=False)
 
     assert len(load("all-linear").targeted_module_names) == 7
     with pytest.raises(UserError, match="other layers"):

@@ -274,6 +274,8 @@ def test_training_on_another_game(random_models):
         25,
         "--num_generations",
         64,
+        "--dev_first",
+        20,
     )
     run_script("grpo", "--config", SMALL_RECIPE, "--model", random_models / "llama", "--env", env, *keys)
     wins = [line["win_rate"] for line in lines("runs/small/grpo/metrics.jsonl") if "win_rate" in line]
@@ -348,8 +350,8 @@ def test_wandb_goes_offline_without_a_key_and_dev_is_played_during_training(trai
 
 @pytest.mark.parametrize("dialect", ["compact", "json"])
 def test_the_h100_recipe_from_end_to_end_on_a_tiny_qwen(dialect, monkeypatch):
-    monkeypatch.setattr("zendo_rl.game.env.SUBMISSION_COST", 28)  # ends a random model's game after 3 replies
     model = ("--model", "tiny", "--tiny", json.dumps(SHAPES["qwen3.5"]), "--dialect", dialect)
+    model += ("--budget", 5)  # ends a random model's game after 3 replies
     if dialect == "compact":  # as near to the GPU's path as a CPU gets
         model += ("--bf16",)
         monkeypatch.setattr("zendo_rl.train.logprobs.FUSED_HEAD_DEVICES", ("cpu",))
@@ -419,7 +421,6 @@ def test_the_gpu_check_runs_in_small_on_a_cpu(monkeypatch, tmp_path):
     import gpu_check
 
     monkeypatch.setattr(gpu_check, "peak_memory", lambda: "unknown")
-    monkeypatch.setattr("zendo_rl.game.env.SUBMISSION_COST", 29)
-    assert gpu_check.check_tiny(tmp_path / "tiny", steps=2, groups=1)["tiny SFT, games/s"] > 0
-    figures = gpu_check.check_qwen_shape(tmp_path / "qwen", SHAPES["qwen3.5"], groups=1)
+    assert gpu_check.check_tiny(tmp_path / "tiny", steps=2, groups=1, budget=4)["tiny SFT, games/s"] > 0
+    figures = gpu_check.check_qwen_shape(tmp_path / "qwen", SHAPES["qwen3.5"], groups=1, budget=4)
     assert figures["2B shape, sampler against trainer, mean log-prob error"] < 0.05

@@ -59,7 +59,7 @@ def run_grpo_script(monkeypatch, *flags):
         (("--data", "[{games: 8, tiers: [T2, T9]}]"), "unknown tier"),
         (("--data", "[{games: 8, sampling: {temperature: 1}}]"), "no effect on a scripted player"),
         (("--data", "[{games: 8}]", "--traces", "run.jsonl"), "not both"),
-        ((*ENV, "--rewards", "{stop: 1}"), "rewards has no effect beside env"),
+        ((*ENV, "--rewards", "{stop: 1}"), "the reward stop needs Zendo"),
         ((*ENV, "--grpo.exclude", "unseen-pairs"), "exclude has no effect beside env"),
         (("--traces", "run.jsonl", "--sft.tiers", "{T2: 1, T3: 2}"), "tiers has no effect as shares"),
         (("--grpo.model", "other"), "model has no effect beside start"),
@@ -166,8 +166,8 @@ def test_the_grpo_script_says_that_a_model_skips_sft(monkeypatch, capsys):
 
 
 def test_a_key_that_a_flag_sets_aside_is_noted(capsys):
-    stages(*ENV, more="rewards: {stop: 1}\n")
-    assert "note: stage grpo: rewards has no effect beside env" in capsys.readouterr().err
+    stages(*ENV, more="exclude: [unseen-pairs]\n")
+    assert "note: stage grpo: exclude has no effect beside env" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.evaluate import label_scenes
 from zendo_rl.game.prior_files import load_prior, load_world
 from zendo_rl.game.rules import parse_rule
+from zendo_rl.game.settings import GameSettings
 from zendo_rl.game.world import ROW_WORLD
 from zendo_rl.players.person import Person
 from zendo_rl.rollout.collector import play
@@ -48,7 +49,8 @@ def run_label(arguments: Namespace) -> None:
 
 def run_play(arguments: Namespace) -> None:
     seed = random.randrange(10**6) if arguments.seed is None else arguments.seed
-    game = Curriculum(dict.fromkeys(arguments.tiers, 1.0)).games("play")[seed]
+    settings = GameSettings.among(vars(arguments))
+    game = Curriculum(dict.fromkeys(arguments.tiers, 1.0)).games("play", settings=settings)[seed]
     dialect = DIALECTS["compact"]
     (trajectory,) = play([game], Person(dialect))
     print(

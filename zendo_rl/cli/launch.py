@@ -59,8 +59,7 @@ def launch(kind: str) -> None:
             pipeline.run(start)
         pipeline.run(name)
         if PartialState().is_main_process:
-            if not recipe.stages[name].env:
-                print_run(RunFile(pipeline.dev_file(name)))
+            print_run(RunFile(pipeline.dev_file(name)))
             print(f"Checkpoint: {pipeline.folder(name)}")
         PartialState().destroy_process_group()
 

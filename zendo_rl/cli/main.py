@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from zendo_rl import __version__
 from zendo_rl.errors import errors_as_one_line, one_line
+from zendo_rl.game.settings import STANDARD
 
 PLAYERS = "scientist, bayes, hasty, random, seed-only, a checkpoint folder, a hub id, or an endpoint's URL"
 _TAKE_ANY_KEY = ("pipeline",)
@@ -77,6 +78,12 @@ def _player_options(parser: argparse.ArgumentParser) -> None:
     option("--grammar", action=argparse.BooleanOptionalAction, help="allow only legal answers")
 
 
+def _game_options(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument_group("game settings").add_argument
+    for key, default in STANDARD._asdict().items():
+        option(f"--{key.replace('_', '-')}", type=int, metavar="N", help=f"default: {default}")
+
+
 def _parser() -> argparse.ArgumentParser:
     root = _Parser(
         prog="zendo-rl", description="Teach small models to find a hidden Zendo rule by experiment."
@@ -114,10 +121,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = command("play", "game", "play a game yourself")
     parser.add_argument("--tiers", type=tiers, action=_AddTiers, default=["T1", "T2", "T3", "T4"])
     parser.add_argument("--seed", type=int, help="to play the same game again")
+    _game_options(parser)
 
     parser = command("collect", "playing", "play games into a run file, or finish one", "--overwrite")
     parser.add_argument("--player", required=True, help=PLAYERS)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--env", metavar="FILE.py:FACTORY", help="play your own game, in place of Zendo")
     parser.add_argument("--games", choices=["dev", "sealed", "train"], help="default: dev, or all of --prior")
     parser.add_argument("--tiers", type=tiers, action=_AddTiers, help="such as T2,T3")
     parser.add_argument("--first", type=positive, help="games of each tier (for train, default: 500)")
@@ -129,6 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--shard", type=shard, default=(1, 1), metavar="I/N", help="play one part, for `merge`"
     )
+    _game_options(parser)
     _player_options(parser)
 
     parser = command(
@@ -146,11 +156,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--world", type=Path, help="the world of those priors' rules")
     parser.add_argument("--classes", type=positive, default=60, help="at most so many of each prior")
+    _game_options(parser)
     _player_options(parser)
 
     parser = command("score", "runs", "win rates with their intervals", "--json")
     parser.add_argument("file", type=Path)
     parser.add_argument("--verify", action="store_true", help="first replay every game against the engine")
+    parser.add_argument("--env", metavar="FILE.py:FACTORY", help="for --verify: the env that the run played")
 
     parser = command("diagnose", "runs", "how the player experiments, commits and uses evidence", "--json")
     parser.add_argument("file", type=Path)

@@ -8,14 +8,17 @@ from typing import Any
 from zendo_rl.errors import UserError
 from zendo_rl.eval.collect import collect_run
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
-from zendo_rl.eval.gamesets import GameSet, evaluation_games, training_games_by_tier
+from zendo_rl.eval.gamesets import GameSet, evaluation_games, text_games, training_games_by_tier
 from zendo_rl.eval.report import write_report
 from zendo_rl.eval.tables import print_evaluation, print_run
 from zendo_rl.game.prior import TIERS, Prior
 from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
+from zendo_rl.game.settings import GameSettings
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.players.loader import PlayerLoader, PlayerSpec
 from zendo_rl.rollout.runfile import RunFile
+
+_TRAINING_GAMES = 500
 
 
 def _loaders(names: Sequence[str], arguments: Namespace) -> list[PlayerLoader]:
@@ -23,20 +26,33 @@ def _loaders(names: Sequence[str], arguments: Namespace) -> list[PlayerLoader]:
     spec = {key: given[key] for key in PlayerSpec.model_fields if key in given}
     sampling = {key: given[key] for key in Sampling.model_fields if key in given}
     specs = PlayerSpec.for_each(names, spec | {"sampling": sampling, "checks": arguments.check})
-    return list(map(PlayerLoader, specs))
+    return [PlayerLoader(spec, for_env="env" in given) for spec in specs]
 
 
 def _priors(names: Sequence[str], arguments: Namespace) -> list[Prior]:
     return [load_prior(name, arguments.world and load_world(arguments.world)) for name in names]
 
 
-def _games(arguments: Namespace) -> GameSet:
+def _text_games(arguments: Namespace) -> GameSet:
+    for key in ("prior", "world", "tiers", "exclude", *GameSettings._fields):
+        if getattr(arguments, key) not in (None, []):
+            raise UserError(f"--{key.replace('_', '-')} has no effect beside --env")
+    if arguments.games == "sealed":
+        raise UserError("an env has no sealed games: choose dev or train")
+    if arguments.games == "train":
+        return text_games(
+            arguments.env, "train", arguments.first or _TRAINING_GAMES, f"train-{arguments.seed}"
+        )
+    return text_games(arguments.env, "dev", arguments.first)
+
+
+def _zendo_games(arguments: Namespace) -> GameSet:
     if arguments.world and not arguments.prior:
         raise UserError("--world needs --prior: the rules to play in it")
     if arguments.games == "train" and not arguments.prior:
         excluded = load_excluded(arguments.exclude)
         return training_games_by_tier(
-            arguments.tiers or TIERS, excluded, arguments.first or 500, arguments.seed
+            arguments.tiers or TIERS, excluded, arguments.first or _TRAINING_GAMES, arguments.seed
         )
     if arguments.exclude:
         raise UserError("--exclude goes with --games train")
@@ -47,10 +63,10 @@ def _games(arguments: Namespace) -> GameSet:
 
 
 def run_collect(arguments: Namespace) -> None:
+    settings = GameSettings.among(vars(arguments))
     (loader,) = _loaders([arguments.player], arguments)
-    collect_run(
-        loader, _games(arguments), arguments.out, arguments.seed, arguments.shard, arguments.overwrite
-    )
+    games = _zendo_games(arguments).under(settings) if arguments.env is None else _text_games(arguments)
+    collect_run(loader, games, arguments.out, arguments.seed, arguments.shard, arguments.overwrite)
     run = RunFile(arguments.out)
     print_run(run)
     if errors := [record.get("error") for record in run.records() if record["outcome"] == "unfinished"]:
@@ -65,6 +81,7 @@ def run_eval(arguments: Namespace) -> None:
         raise UserError("--world needs --priors: the rules to play in it")
     loaders = _loaders(arguments.players, arguments)
     games = evaluation_games(arguments.games, None, arguments.tiers, arguments.first)
+    games = games.under(GameSettings.among(vars(arguments)))
     names = (
         DEFAULT_PRIORS
         if arguments.priors is None

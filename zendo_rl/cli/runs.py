@@ -6,8 +6,9 @@ from collections import Counter
 from itertools import combinations
 
 from zendo_rl.data.curriculum import Curriculum
-from zendo_rl.data.dataset import describe, message_dataset
+from zendo_rl.data.dataset import describe
 from zendo_rl.data.exclusions import recorded_exclusions
+from zendo_rl.data.messages import message_dataset
 from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.errors import UserError
 from zendo_rl.eval.compare import compare
@@ -18,7 +19,7 @@ from zendo_rl.eval.merge import merge_shards
 from zendo_rl.eval.report import write_report
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import print_comparisons, print_diagnosis, print_run, print_scores, print_table
-from zendo_rl.eval.verify import verify
+from zendo_rl.eval.verify import verify, verify_text
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.outputs import refuse_inputs, replacing
@@ -28,7 +29,13 @@ from zendo_rl.rollout.runfile import RunFile, is_run_file
 
 def run_score(arguments: Namespace) -> None:
     run = RunFile(arguments.file)
-    verified = {"verified": verify(run)} if arguments.verify else {}
+    if arguments.env and not arguments.verify:
+        raise UserError("--env goes with --verify")
+    if arguments.verify and run.env and not arguments.env:
+        raise UserError(f"to verify games of {run.env['name']}, name their code: --env FILE.py:FACTORY")
+    verified = {}
+    if arguments.verify:
+        verified["verified"] = verify_text(run, arguments.env) if arguments.env else verify(run)
     summary = score(run) | verified
     if arguments.json:
         print(json.dumps(summary))

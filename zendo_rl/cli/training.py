@@ -5,10 +5,20 @@ from pathlib import Path
 
 from zendo_rl.cli.playing import evaluate
 from zendo_rl.data.curriculum import Curriculum
+from zendo_rl.errors import UserError
+from zendo_rl.eval.compare import compare
 from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
+from zendo_rl.eval.folder import REPORT_FILE, is_report
+from zendo_rl.eval.report import write_report
 from zendo_rl.eval.score import score
-from zendo_rl.eval.tables import print_diagnosis, print_sample_game, print_scores, print_table
+from zendo_rl.eval.tables import (
+    print_comparisons,
+    print_diagnosis,
+    print_sample_game,
+    print_scores,
+    print_table,
+)
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.prior_files import load_prior
 from zendo_rl.game.prompter import ZendoPrompter
@@ -27,7 +37,7 @@ def run_pipeline(arguments: Namespace) -> None:
     recipe = load_recipe(arguments.config, parse_flags(arguments.keys))
     from zendo_rl.pipeline.dry_run import dry_run
     from zendo_rl.pipeline.run import Pipeline
-    from zendo_rl.train.stage import dev_games
+    from zendo_rl.tasks.zendo import ZendoTask
 
     names = list(recipe.stages)
     pipeline = Pipeline(
@@ -39,19 +49,33 @@ def run_pipeline(arguments: Namespace) -> None:
     pipeline.check(names)
     for name in names:
         pipeline.run(name)
-    runs = {name: RunFile(pipeline.dev_file(name)) for name in names if not recipe.stages[name].env}
-    if runs:
-        print_sample_game(list(runs.values())[-1])
-        print_diagnosis({name: diagnose(run)["all"] for name, run in runs.items()}, _KEY_MEASURES)
-    if recipe.report:
+    runs = {name: RunFile(pipeline.dev_file(name)) for name in names}
+    print_sample_game(runs[names[-1]])
+    if behaviours := {name: diagnose(run)["all"] for name, run in runs.items() if not run.env}:
+        print_diagnosis(behaviours, _KEY_MEASURES)
+    reported = [runs[name] for name in recipe.report]
+    if reported and all(run.env for run in reported):
+        print_scores({name: score(run) for name, run in runs.items()})
+        _report_on_env(reported, pipeline.out / REPORT_FILE)
+    elif reported:
         loaders, last = list(map(pipeline.loader, recipe.report)), recipe.stages[recipe.report[-1]]
-        games, priors = dev_games(last), list(map(load_prior, DEFAULT_PRIORS))
+        games, priors = ZendoTask.dev_games(last), list(map(load_prior, DEFAULT_PRIORS))
         classes = min(30, last.dev_first or 30)
         evaluation = Evaluation(loaders, games, priors, pipeline.out / "eval", classes)
         evaluation.overwrite = arguments.overwrite and evaluation.files.holds_other()
         evaluate(evaluation)
-    elif runs:
+    else:
         print_scores({name: score(run) for name, run in runs.items()})
+
+
+def _report_on_env(runs: list[RunFile], out: Path) -> None:
+    """A text game has no priors and no crossover, so its dev games say all that there is."""
+    if out.exists() and not is_report(out):
+        raise UserError(f"{out} is not a report, so it is left alone: move it away")
+    if all((run.env, run.header["games"]) == (runs[0].env, runs[0].header["games"]) for run in runs):
+        print_comparisons(compare(runs))
+    write_report([run.path for run in runs], out)
+    print(f"\nReport: {out}")
 
 
 def run_export(arguments: Namespace) -> None:
@@ -83,4 +107,4 @@ def _sample_game(source: Checkpoint) -> list[int]:
         [curriculum.games("probe")[0]], ScriptedPlayer(Scientist, curriculum.prior, prompter.dialect)
     )
     seen = trajectory.observations()[-2]
-    return prompter.prompt(seen).ids + prompter.answer(trajectory.turns[-1], seen.world)
+    return prompter.prompt(seen).ids + prompter.answer(trajectory.turns[-1], seen)

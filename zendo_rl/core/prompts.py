@@ -14,11 +14,27 @@ class Prompt(NamedTuple):
 
 
 class Prompter(Protocol):
+    """Sampling and SFT both build their contexts with it, so the two agree."""
+
     chat: ChatFormat
 
-    def prompt(self, observation: Any) -> Prompt: ...
+    def prompt(self, observation: Any) -> Prompt:
+        """The whole context of this decision."""
 
-    def read(self, answer: str, observation: Any) -> Any: ...
+    def read(self, answer: str, observation: Any) -> Any:
+        """The action."""
+
+    def starts_afresh(self, observation: Any) -> bool:
+        """Whether this decision begins a conversation, where otherwise it continues the last one."""
+
+    def question(self, observation: Any) -> list[int]:
+        """The ids that this decision adds to the conversation, or starts it with."""
+
+    def answer(self, turn: Any, observation: Any) -> list[int]:
+        """A past turn's reply, as this model would have written it."""
+
+    def choice_offset(self, answer: str) -> int | None:
+        """Where in the answer the word that makes the choice begins, if the game has such a word."""
 
 
 def ended(tokens: Tokens, chat: ChatFormat) -> list[int]:

@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from zendo_rl.core.trajectory import OUT_OF_CONTEXT
+from zendo_rl.core.trajectory import OUT_OF_CONTEXT, Reply
 
 Record = dict[str, Any]
 
+_REPLY_FIELDS = ("reasoning", "cut", "usage", "forced", "notice", "note")  # written only where set
 # Endpoints share no error code for it, so it is known by its wording.
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size|limit)|maximum (model|prompt|sequence) length|max_model_len"
@@ -23,3 +24,12 @@ def lost_if_out_of_context(record: Record) -> Record:
     """For an unfinished game, which is what earlier versions called one that ran out of context."""
     lost = is_out_of_context(str(record.get("error", "")))
     return record | {"outcome": "loss", "error": OUT_OF_CONTEXT} if lost else record
+
+
+def reply_fields(reply: Reply) -> Record:
+    return {name: value for name in _REPLY_FIELDS if (value := getattr(reply, name))}
+
+
+def reply_from_json(turn: Record, action: Any) -> Reply:
+    fields = {name: turn[name] for name in turn.keys() & _REPLY_FIELDS}
+    return Reply(action, str(turn.get("reply", "")), **fields)

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from zendo_rl.core.rows import Row
+
 PAD = -1
 _NEGLIGIBLE = 0.002
 
 Ints = NDArray[np.integer]
 
 
-class Tree:
+class Tree(Row):
     """A trunk of tokens, then branches that each see some of the trunk and none of each other."""
 
     def __init__(self, trunk: Sequence[int]) -> None:
-        self.ids, self.trunk_length = list(trunk), len(trunk)
+        super().__init__(list(trunk))
+        self.trunk_length = len(trunk)
         self._spans = [(0, 0, len(trunk))]  # each one's fork, start and length
         # Columns by the name of a loss. The first says at which token the prediction is made.
         self.targets: dict[str, list[tuple[NDArray, ...]]] = defaultdict(list)

@@ -9,6 +9,7 @@ from zendo_rl.errors import UserError
 from zendo_rl.game.env import Game
 from zendo_rl.game.episode import Example
 from zendo_rl.game.rules import RuleClass
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.space import space_of
 
 
@@ -17,11 +18,11 @@ def fingerprint(hidden: RuleClass, seeds: tuple[Example, Example]) -> str:
     return digest(hidden.rule, hidden.tier, hidden.family, [(list(scene), label) for scene, label in seeds])
 
 
-def deal(hidden: RuleClass, name: str, salt: str = "") -> Game:
+def deal(hidden: RuleClass, name: str, salt: str = "", settings: GameSettings = STANDARD) -> Game:
     space = space_of(hidden.world)
     truth, rng = space.truth(hidden.rule), stream("deal", salt, name, hidden.rule)
     seeds = Example(space.draw(truth, rng), True), Example(space.draw(space.complement(truth), rng), False)
-    return Game(f"{name}#{fingerprint(hidden, seeds)}", hidden, seeds, rng.getrandbits(63))
+    return Game(f"{name}#{fingerprint(hidden, seeds)}", hidden, seeds, rng.getrandbits(63), settings)
 
 
 def shuffled(classes: Iterable[RuleClass]) -> list[RuleClass]:
@@ -41,15 +42,21 @@ def fixed_games(
 class TrainingGames:
     """An endless, numbered stream of games on training classes."""
 
-    def __init__(self, classes: Sequence[RuleClass], weights: Sequence[float], name: str) -> None:
+    def __init__(
+        self,
+        classes: Sequence[RuleClass],
+        weights: Sequence[float],
+        name: str,
+        settings: GameSettings = STANDARD,
+    ) -> None:
         if not classes:
             raise UserError("no training class is left")
         if any(cls.split != "train" for cls in classes):
             raise ValueError("training games take training classes only")
-        self.classes, self.name = classes, name
+        self.classes, self.name, self.settings = classes, name, settings
         self._running_weights = list(accumulate(weights))
 
     def __getitem__(self, number: int) -> Game:
         rng = stream("class", self.name, number)
         (hidden,) = rng.choices(self.classes, cum_weights=self._running_weights)
-        return deal(hidden, f"{self.name}-{number}")
+        return deal(hidden, f"{self.name}-{number}", settings=self.settings)

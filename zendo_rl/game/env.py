@@ -4,10 +4,9 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from zendo_rl.core.trajectory import OUT_OF_CONTEXT, Outcome, Reply
+from zendo_rl.core.trajectory import Outcome, Reply, Trajectory, outcome_when_stopped
 from zendo_rl.errors import UserError
 from zendo_rl.game.episode import (
-    SUBMISSION_COST,
     Example,
     Experiment,
     Malformed,
@@ -15,9 +14,10 @@ from zendo_rl.game.episode import (
     Refusal,
     Submit,
     Turn,
-    observations_of,
+    first_observation,
 )
 from zendo_rl.game.rules import RuleClass
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.space import space_of
 
 
@@ -29,18 +29,19 @@ class Game:
     hidden: RuleClass
     seeds: tuple[Example, Example]
     seed: int  # of the stream that draws counterexamples
+    settings: GameSettings = STANDARD
+
+    def start(self) -> ZendoEnv:
+        return ZendoEnv(self)
+
+    def observations(self, turns: Sequence[Turn]) -> list[Observation]:
+        """What the player saw before each turn, and then at the end."""
+        return first_observation(self.hidden.world, self.seeds, self.settings).through(turns)
 
 
 @dataclass(slots=True)
-class ZendoTrajectory:
-    game: Game
-    turns: Sequence[Turn]
-    outcome: Outcome
-    error: str = ""  # why it is unfinished, or OUT_OF_CONTEXT
-
-    @property
-    def won(self) -> bool:
-        return self.outcome == "win"
+class ZendoTrajectory(Trajectory[Game, Turn]):
+    """A Trajectory, with two ways to read Zendo's turns. It holds nothing more."""
 
     @property
     def evidence(self) -> list[Example]:
@@ -50,10 +51,6 @@ class ZendoTrajectory:
     def first_submission(self) -> int | None:
         return next((i for i, turn in enumerate(self.turns) if isinstance(turn.action, Submit)), None)
 
-    def observations(self) -> list[Observation]:
-        """What the player saw before each turn, and then at the end."""
-        return observations_of(self.game.hidden.world, self.game.seeds, self.turns)
-
 
 class ZendoEnv:
     def __init__(self, game: Game) -> None:
@@ -61,7 +58,7 @@ class ZendoEnv:
         self.outcome: Outcome | None = None
         self._space = space_of(game.hidden.world)
         self._truth = self._space.truth(game.hidden.rule)
-        self._seen = Observation(game.hidden.world, game.seeds)
+        self._seen = first_observation(game.hidden.world, game.seeds, game.settings)
 
     def observe(self) -> Observation:
         return self._seen
@@ -76,7 +73,7 @@ class ZendoEnv:
             self.outcome = "win"
         elif (
             not self._seen.submissions_left
-            or self._seen.budget < SUBMISSION_COST
+            or self._seen.budget < self.game.settings.submission_cost
             or isinstance(turn.action, Refusal)
         ):
             self.outcome = "loss"
@@ -96,5 +93,6 @@ class ZendoEnv:
         return Example(scene, self._space.label(self._truth, scene))
 
     def trajectory(self, error: str = "") -> ZendoTrajectory:
-        stopped: Outcome = "loss" if error == OUT_OF_CONTEXT else "unfinished"
-        return ZendoTrajectory(self.game, self._seen.turns, self.outcome or stopped, error)
+        return ZendoTrajectory(
+            self.game, self._seen.turns, self.outcome or outcome_when_stopped(error), error
+        )

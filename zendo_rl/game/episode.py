@@ -5,14 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from zendo_rl.core.trajectory import Reply
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import Scene, World
-
-BUDGET = 30
-EXPERIMENT_COST = 1
-MALFORMED_COST = 1
-SUBMISSION_COST = 3
-MAX_SUBMISSIONS = 2
-
 
 Choice = Literal["experiment", "submit"]
 
@@ -26,21 +20,18 @@ class Example(NamedTuple):
 class Experiment:
     scene: Scene
     kind: ClassVar[str] = "experiment"
-    cost: ClassVar[int] = EXPERIMENT_COST
 
 
 @dataclass(frozen=True, slots=True)
 class Submit:
     rule: str
     kind: ClassVar[str] = "submit"
-    cost: ClassVar[int] = SUBMISSION_COST
 
 
 @dataclass(frozen=True, slots=True)
 class Malformed:
     reason: str
     kind: ClassVar[str] = "malformed"
-    cost: ClassVar[int] = MALFORMED_COST
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,10 +50,19 @@ class Refusal:
     """A gate found nothing fit to deliver, which ends the game."""
 
     kind: ClassVar[str] = "refusal"
-    cost: ClassVar[int] = 0
 
 
 Action = Experiment | Submit | Malformed | SentBack | Refusal
+
+
+def cost_of(action: Action, settings: GameSettings) -> int:
+    if isinstance(action, Experiment):
+        return settings.experiment_cost
+    if isinstance(action, Submit):
+        return settings.submission_cost
+    if isinstance(action, Malformed):
+        return settings.malformed_cost
+    return action.cost if isinstance(action, SentBack) else 0
 
 
 class Guess(NamedTuple):
@@ -90,10 +90,11 @@ class Observation(NamedTuple):
     world: World
     seeds: tuple[Example, Example]  # the positive one first
     turns: tuple[Turn, ...] = ()
-    budget: int = BUDGET
-    submissions_left: int = MAX_SUBMISSIONS
+    budget: int = STANDARD.budget  # what is left of it
+    submissions_left: int = STANDARD.submissions
     forced: Choice | None = None  # the only action on offer, where a wrapper limits the choice
     notice: str = ""  # what a wrapper adds to the prompt
+    settings: GameSettings = STANDARD
 
     @property
     def evidence(self) -> list[Example]:
@@ -106,21 +107,41 @@ class Observation(NamedTuple):
     @property
     def spare_experiments(self) -> int:
         """How many more experiments leave one submission affordable."""
-        return (self.budget - SUBMISSION_COST) // EXPERIMENT_COST
+        return (self.budget - self.settings.submission_cost) // self.settings.experiment_cost
+
+    @property
+    def is_last_call(self) -> bool:
+        """One more experiment would leave some submission unaffordable."""
+        prices = self.settings
+        return self.budget - prices.experiment_cost < prices.submission_cost * self.submissions_left
+
+    @property
+    def has_submitted(self) -> bool:
+        return self.submissions_left < self.settings.submissions
+
+    @property
+    def has_second_chance(self) -> bool:
+        """A wrong submission now would leave another."""
+        return self.submissions_left > 1 and self.budget >= 2 * self.settings.submission_cost
 
     def after(self, turn: Turn) -> Observation:
+        budget = self.budget - cost_of(turn.action, self.settings)
         left = self.submissions_left - isinstance(turn.action, Submit)
-        return Observation(self.world, self.seeds, (*self.turns, turn), self.budget - turn.action.cost, left)
+        return Observation(self.world, self.seeds, (*self.turns, turn), budget, left, None, "", self.settings)
 
     def history(self) -> list[Observation]:
         """What the player saw at each earlier decision, and then this."""
-        return [*observations_of(self.world, self.seeds, self.turns)[:-1], self]
+        return [*first_observation(self.world, self.seeds, self.settings).through(self.turns)[:-1], self]
+
+    def through(self, turns: Sequence[Turn]) -> list[Observation]:
+        """This, and what the player saw after each of these turns."""
+        seen = [self]
+        for turn in turns:
+            if turn.reply.forced or turn.reply.notice:
+                seen[-1] = seen[-1]._replace(forced=turn.reply.forced, notice=turn.reply.notice)
+            seen.append(seen[-1].after(turn))
+        return seen
 
 
-def observations_of(world: World, seeds: tuple[Example, Example], turns: Sequence[Turn]) -> list[Observation]:
-    seen = [Observation(world, seeds)]
-    for turn in turns:
-        if turn.reply.forced or turn.reply.notice:
-            seen[-1] = seen[-1]._replace(forced=turn.reply.forced, notice=turn.reply.notice)
-        seen.append(seen[-1].after(turn))
-    return seen
+def first_observation(world: World, seeds: tuple[Example, Example], settings: GameSettings) -> Observation:
+    return Observation(world, seeds, (), settings.budget, settings.submissions, settings=settings)

@@ -1,6 +1,6 @@
 """Zendo's trajectories as the JSON objects of a run file, and back."""
 
-from zendo_rl.core.records import Record
+from zendo_rl.core.records import Record, reply_fields, reply_from_json
 from zendo_rl.core.trajectory import Reply
 from zendo_rl.errors import UserError
 from zendo_rl.game.env import Game, ZendoTrajectory
@@ -16,9 +16,8 @@ from zendo_rl.game.episode import (
     Turn,
 )
 from zendo_rl.game.rules import RuleClass
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import World
-
-_OPTIONAL_REPLY_FIELDS = ("reasoning", "cut", "usage", "forced", "notice", "note")
 
 
 def trajectory_to_json(trajectory: ZendoTrajectory) -> Record:
@@ -55,9 +54,7 @@ def _turn_to_json(turn: Turn, world: World) -> Record:
             record["reason"] = reason
         case SentBack(rule, check, reason, cost):
             record |= {"rule": rule, "check": check, "reason": reason, "cost": cost}
-    for name in _OPTIONAL_REPLY_FIELDS:
-        if value := getattr(reply, name):
-            record[name] = value
+    record |= reply_fields(reply)
     if reply.guesses:
         record["guesses"] = [guess._asdict() for guess in reply.guesses]
     if reply.rejected:
@@ -68,14 +65,17 @@ def _turn_to_json(turn: Turn, world: World) -> Record:
     return record
 
 
-def trajectory_from_json(record: Record, world: World) -> ZendoTrajectory:
+def trajectory_from_json(record: Record, world: World, settings: GameSettings = STANDARD) -> ZendoTrajectory:
     hidden = RuleClass(record["rule"], world, record["tier"], record["family"], record.get("split", ""))
     positive, negative = sorted(
         (_example(seed, world) for seed in record["seeds"]), key=lambda e: not e.label
     )
     turns = [_turn(turn, world) for turn in record["turns"]]
     return ZendoTrajectory(
-        Game(record["id"], hidden, (positive, negative), 0), turns, record["outcome"], record.get("error", "")
+        Game(record["id"], hidden, (positive, negative), 0, settings),
+        turns,
+        record["outcome"],
+        record.get("error", ""),
     )
 
 
@@ -105,9 +105,7 @@ def _turn(record: Record, world: World) -> Turn:
             action = Refusal()
         case other:
             raise UserError(f"unknown action {other!r}")
-    reply = Reply(action, str(record.get("reply", "")))
-    for name in record.keys() & _OPTIONAL_REPLY_FIELDS:
-        setattr(reply, name, record[name])
+    reply = reply_from_json(record, action)
     if "guesses" in record:
         reply.guesses = tuple(Guess(**guess) for guess in record["guesses"])
     if "rejected" in record:

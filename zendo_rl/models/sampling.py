@@ -22,5 +22,9 @@ class Sampling(Settings):
     guesses: int = Field(default=0, ge=0, le=4096, exclude_if=lambda guesses: not guesses)
     guess_temperature: float = Field(default=1.0, gt=0, exclude_if=lambda hottest: hottest == 1)
 
+    def for_free_text(self) -> Sampling:
+        """A grammar and guesses both need a game whose answers are known."""
+        return self.updated({"grammar": False, "guesses": 0, "guess_temperature": 1})
+
     def updated(self, changes: dict[str, Any]) -> Sampling:
         return Sampling.parse(self.model_dump() | changes)

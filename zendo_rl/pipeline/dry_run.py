@@ -7,17 +7,15 @@ from typing import Any
 
 import yaml
 
-from zendo_rl.data.dataset import IGNORED, trace_rows
-from zendo_rl.data.traces import Lesson, Trace
+from zendo_rl.data.dataset import trace_rows
 from zendo_rl.errors import UserError, printable
 from zendo_rl.files import CONFIGS, read_yaml
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.tiny import save_tiny
 from zendo_rl.models.torch_model import weightless_model
 from zendo_rl.pipeline.run import Pipeline
-from zendo_rl.players.scientist import Scientist
-from zendo_rl.players.scripted import ScriptedPlayer
-from zendo_rl.rollout.collector import play
+from zendo_rl.tasks import task_for
+from zendo_rl.tasks.base import StageTask
 from zendo_rl.train.arguments import trainer_arguments
 from zendo_rl.train.recipe import TINY, Stage
 from zendo_rl.train.setup_stage import StageSetup
@@ -32,45 +30,37 @@ def dry_run(pipeline: Pipeline, names: Sequence[str]) -> None:
         print(yaml.safe_dump(stages[name].flat(), sort_keys=False), flush=True)
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
-            setup = _setup(pipeline, stages[name], Path(scratch))
-            prompter = setup.prompter
-            teacher = ScriptedPlayer(
-                Scientist, setup.curriculum.prior, prompter.dialect, setup.card.sampling.thinking
-            )
-            (trajectory,) = play([setup.curriculum.games("dry-run")[0]], teacher)
-            lessons = [
-                Lesson(seen, turn, turn) for seen, turn in zip(trajectory.observations(), trajectory.turns)
-            ]
-            rows = list(trace_rows(Trace(trajectory, lessons), prompter))
-            tokens = sum(len(ids) for ids, _ in rows)
-            trained = sum(label != IGNORED for _, labels in rows for label in labels)
+            task = _task(pipeline, stages[name], Path(scratch))
+            setup, prompter, trace = task.setup, task.prompter, task.sample_trace()
+            rows = list(trace_rows(trace, prompter))
+            tokens, trained = sum(len(row.ids) for row in rows), sum(len(row.positions) for row in rows)
             print(
                 f"# Stage {name}: a game is {tokens} tokens in {len(rows)} row(s), {trained} of them "
                 "the model's. Its last row:"
             )
-            print(printable(prompter.chat.decode(rows[-1][0])), end="\n\n")
-            thoughts = len(lessons) // len(rows) * setup.card.sampling.thinking_budget
-            length = len(rows[-1][0]) + (
+            print(printable(prompter.chat.decode(rows[-1].ids)), end="\n\n")
+            thoughts = len(trace.turns) // len(rows) * setup.card.sampling.thinking_budget
+            length = len(rows[-1].ids) + (
                 thoughts if setup.card.sampling.thinking and setup.stage.kind == "grpo" else 0
             )
             print(f"# Stage {name}: rough memory for rows of {length} tokens, in GB")
             print(yaml.safe_dump(_memory(setup, length, len(rows)), sort_keys=False))
 
 
-def _setup(pipeline: Pipeline, stage: Stage, scratch: Path) -> StageSetup:
+def _task(pipeline: Pipeline, stage: Stage, scratch: Path) -> StageTask:
     """An earlier stage that hasn't run stands in as its own start, with the card that it would write."""
     if stage.start and not pipeline.is_finished(stage.start):
-        earlier = _setup(pipeline, pipeline.recipe.stages[stage.start], scratch)
+        earlier = _task(pipeline, pipeline.recipe.stages[stage.start], scratch)
         earlier.start.card = earlier.card
-        return StageSetup(
+        return task_for(
             stage.model_copy(update={"lora": stage.lora or earlier.stage.lora}), scratch, earlier.start
         )
     if stage.start:
-        return StageSetup(stage, scratch, Checkpoint(pipeline.folder(stage.start), weights=False))
+        return task_for(stage, scratch, Checkpoint(pipeline.folder(stage.start), weights=False))
     shape = stage.tiny
     if stage.model != TINY:
         try:
-            return StageSetup(stage, scratch, Checkpoint(stage.model, weights=False))
+            return task_for(stage, scratch, Checkpoint(stage.model, weights=False))
         except UserError:
             known = CONFIGS / "shapes" / f"{Path(stage.model).name.lower()}.yaml"
             if not known.exists():
@@ -79,7 +69,7 @@ def _setup(pipeline: Pipeline, stage: Stage, scratch: Path) -> StageSetup:
             print("# the tiny model's tokenizer, which makes several times as many tokens of plain text.")
             shape = read_yaml(known)
     save_tiny(scratch, weights=False, **shape)
-    return StageSetup(stage, scratch, Checkpoint(scratch, weights=False))
+    return task_for(stage, scratch, Checkpoint(scratch, weights=False))
 
 
 def _memory(setup: StageSetup, length: int, rows_per_game: int) -> dict[str, Any]:

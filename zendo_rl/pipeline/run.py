@@ -21,10 +21,10 @@ from zendo_rl.players.loader import PlayerLoader, PlayerSpec
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.plugins import source_of
 from zendo_rl.rollout.runfile import check_run_file, recorded_header, run_differences
+from zendo_rl.tasks import dev_games, task_for
 from zendo_rl.train.arguments import trainer_arguments
 from zendo_rl.train.recipe import STUDENT, TINY, Recipe, Stage
-from zendo_rl.train.setup_stage import StageSetup
-from zendo_rl.train.stage import dev_games, train_stage
+from zendo_rl.train.stage import train_stage
 
 
 @dataclass
@@ -41,8 +41,8 @@ class Pipeline:
         folder = self.folder(name).resolve()
         return folder.with_name(f"{folder.name}.dev.jsonl")
 
-    def loader(self, name: str) -> PlayerLoader:
-        return PlayerLoader(PlayerSpec(player=str(self.folder(name)), backend="torch"))
+    def loader(self, name: str, for_env: bool = False) -> PlayerLoader:
+        return PlayerLoader(PlayerSpec(player=str(self.folder(name)), backend="torch"), for_env)
 
     def is_finished(self, name: str) -> bool:
         return (self.folder(name) / CARD_FILE).exists()
@@ -77,7 +77,7 @@ class Pipeline:
             self._check_models(stage)
         check_run_file(dev_file)
         played = recorded_header(dev_file)
-        if played and not overwrite and not stage.env and played.get("games") != dev_games(stage).description:
+        if played and not overwrite and played.get("games") != dev_games(stage).description:
             raise UserError(f"{dev_file} holds other dev games: add --overwrite, and the stage is kept")
 
     def _check_models(self, stage: Stage) -> None:
@@ -86,7 +86,7 @@ class Pipeline:
             Checkpoint(stage.model)
         for source in stage.data if stage.kind == "sft" else ():
             if not source.file and source.player != STUDENT and not self._is_stage(source.player):
-                PlayerLoader(source)
+                PlayerLoader(source, for_env=bool(stage.env))
 
     def _is_stage(self, model: str) -> bool:
         return Path(model).resolve() in {self.folder(name).resolve() for name in self.recipe.stages}
@@ -110,7 +110,7 @@ class Pipeline:
         if PartialState().is_main_process:
             if kept:
                 print(f"{name}: already trained, in {folder.path}", file=sys.stderr)
-            if play_dev and not stage.env:
+            if play_dev:
                 self._play_dev(stage)
         PartialState().wait_for_everyone()
 
@@ -122,18 +122,19 @@ class Pipeline:
                 save_tiny(place / "init", stage.seed, **stage.tiny)
         PartialState().wait_for_everyone()
         if not (place / CARD_FILE).exists():
-            train_stage(StageSetup(stage, place, start or Checkpoint(place / "init")))
+            train_stage(task_for(stage, place, start or Checkpoint(place / "init")).setup)
         if main and place != folder.path:
             folder.replace_by_draft(also_stale=[self.dev_file(stage.name)])
 
     def _play_dev(self, stage: Stage) -> None:
-        loader, games, path = self.loader(stage.name), dev_games(stage), self.dev_file(stage.name)
+        loader = self.loader(stage.name, for_env=bool(stage.env))
+        games, path = dev_games(stage), self.dev_file(stage.name)
         changed = bool(run_differences(path, run_header(loader, games)))
         collect_run(loader, games, path, overwrite=changed and self._may_overwrite(stage.name))
 
 
 def _config(stage: Stage, folder: Path, start: Checkpoint | None) -> Config:
-    inputs: dict[str, str | None] = {"start_weights": start and start.digest}
+    inputs: dict[str, str | None] = {"start_weights": start.digest if start else None}
     if start:
         if any(model.folder.is_relative_to(folder.resolve()) for model in (start, start.base)):
             raise UserError(

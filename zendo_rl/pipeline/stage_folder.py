@@ -9,6 +9,7 @@ import yaml
 
 from zendo_rl.errors import UserError
 from zendo_rl.files import read_text, read_yaml
+from zendo_rl.game.settings import GameSettings
 from zendo_rl.models.card import CARD_FILE
 from zendo_rl.models.checkpoint import ADAPTER_CONFIG
 from zendo_rl.outputs import SCRATCH_PREFIX, Replacement, files_matching, remove, write_whole
@@ -35,6 +36,7 @@ _HARMLESS = (
 )
 _OF_THE_START = ("start_weights", "start_card")
 _SHAPE_TRACES = ("name", "seed", "tiers", "exclude", "dialect", "data", "inputs")
+_OF_THE_GAME = ("env", "prior", "held_out", *GameSettings._fields)
 _TRACES = r"traces-\d+\.jsonl"
 _SAVED = r"""(?x:
     (zendo|probe)\.json | base_weights\.txt | chat_template\.jinja
@@ -89,7 +91,7 @@ class StageFolder:
         else:
             self.replacement.discard()
             place.mkdir()
-            if not _differences(self.path, config, only=_SHAPE_TRACES):
+            if not _differences(self.path, config, only=_SHAPE_TRACES + _OF_THE_GAME):
                 for traces in files_matching(self.path, _TRACES):  # a teacher's games may have been paid for
                     shutil.copy(traces, place)
         write_whole(place / CONFIG_FILE, _as_yaml(config))

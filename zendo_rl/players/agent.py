@@ -12,7 +12,7 @@ from zendo_rl.models.hardware import default_backend
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import Failure
 from zendo_rl.rollout.samplers.load import load_backend
-from zendo_rl.rollout.text_game import Chat, ChatPrompter
+from zendo_rl.rollout.text_prompter import Chat, ChatPrompter
 
 _ZENDOBENCH_TIERS = ("T1", "T2", "T3", "T4")  # those in which our catalogue matches its own
 

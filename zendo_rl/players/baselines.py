@@ -1,6 +1,6 @@
 """Strategies to measure others against."""
 
-from zendo_rl.game.episode import MAX_SUBMISSIONS, SUBMISSION_COST, Action, Experiment, Observation, Submit
+from zendo_rl.game.episode import Action, Experiment, Observation, Submit
 from zendo_rl.game.space import space_of
 from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import Reasoner, must_submit, one_step_edits, random_scene
@@ -35,7 +35,7 @@ class Hasty(Scientist):
     USUAL_EXPERIMENTS, USUAL_CHANCE, OTHER_CHANCE = 2, 0.7, 0.1
 
     def __call__(self, observation: Observation) -> Action:
-        guessing = observation.submissions_left < MAX_SUBMISSIONS
+        guessing = observation.has_submitted
         chance = self.USUAL_CHANCE if len(observation.turns) == self.USUAL_EXPERIMENTS else self.OTHER_CHANCE
         tempted = bool(observation.turns) and self.rng.random() < chance
         if (guessing or tempted) and observation.forced != "experiment":
@@ -44,10 +44,10 @@ class Hasty(Scientist):
 
 
 class Random(Reasoner):
-    """Random scenes for as long as both submissions stay affordable, then random rules."""
+    """Random scenes for as long as every submission stays affordable, then random rules."""
 
     def __call__(self, observation: Observation) -> Action:
-        spare = observation.budget > SUBMISSION_COST * observation.submissions_left
+        spare = not observation.is_last_call
         if observation.forced == "experiment" or (spare and observation.forced != "submit"):
             return Experiment(random_scene(observation.world, self.rng))
         classes = self.prior.catalogue(observation.world).classes
@@ -55,11 +55,11 @@ class Random(Reasoner):
 
 
 class SeedOnly(Reasoner):
-    """One guess from the seeds alone. Its second submission is `false`, which never wins."""
+    """One guess from the seeds alone. Any later submission is `false`, which never wins."""
 
     def __call__(self, observation: Observation) -> Action:
         if observation.forced == "experiment":
             return Experiment(observation.seeds[0].scene)
-        if observation.submissions_left < MAX_SUBMISSIONS:
+        if observation.has_submitted:
             return Submit("false")
         return self.best_guess(self.prior.catalogue(observation.world).belief(observation.seeds))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from zendo_rl.core.trajectory import Reply
 from zendo_rl.errors import UserError
-from zendo_rl.game.episode import SUBMISSION_COST, Choice, Malformed, Observation, Refusal, SentBack, Submit
+from zendo_rl.game.episode import Choice, Malformed, Observation, Refusal, SentBack, Submit
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.rules import RuleError
 from zendo_rl.game.space import space_of
@@ -38,8 +38,7 @@ class Check(NamedTuple):
 
 def must_wait(observation: Observation, experiments: int) -> bool:
     """Too few experiments were run, and one more leaves every submission affordable."""
-    affordable = observation.budget > SUBMISSION_COST * observation.submissions_left
-    return observation.experiments < experiments and affordable
+    return observation.experiments < experiments and not observation.is_last_call
 
 
 class Checked:
@@ -122,7 +121,7 @@ def fits_evidence(rule: str, observation: Observation) -> bool:
 def send_back(rule: str, observation: Observation, cost: int) -> SentBack | None:
     """Once a game, and never where the cost would leave no submission affordable."""
     used = any(isinstance(turn.action, SentBack) for turn in observation.turns)
-    if used or observation.budget - cost < SUBMISSION_COST:
+    if used or observation.budget - cost < observation.settings.submission_cost:
         return None
     found = objection(rule, observation)
     return SentBack(rule, *found, cost) if found else None

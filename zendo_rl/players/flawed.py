@@ -6,15 +6,7 @@ import numpy as np
 
 from zendo_rl.core.seeding import stream
 from zendo_rl.game.belief import Belief, Catalogue
-from zendo_rl.game.episode import (
-    MAX_SUBMISSIONS,
-    SUBMISSION_COST,
-    Action,
-    Example,
-    Experiment,
-    Observation,
-    Submit,
-)
+from zendo_rl.game.episode import Action, Example, Experiment, Observation, Submit
 from zendo_rl.game.rules import rule_words
 from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import Reasoner, must_submit, random_scene
@@ -48,8 +40,9 @@ class Fallible(Misnamer):
 
     def __call__(self, observation: Observation) -> Action:
         action = super().__call__(observation)
-        can_afford = observation.budget > 4 * SUBMISSION_COST and not observation.forced
-        if not can_afford or self.rng.random() >= self.CHANCE_TO_GARBLE[action.kind]:
+        prices = observation.settings
+        can_afford = observation.budget - prices.malformed_cost >= 4 * prices.submission_cost
+        if observation.forced or not can_afford or self.rng.random() >= self.CHANCE_TO_GARBLE[action.kind]:
             return action
         if isinstance(action, Submit):
             words = action.rule.split()
@@ -63,7 +56,7 @@ class Fallible(Misnamer):
         )
 
     def slips(self, observation: Observation) -> bool:
-        return observation.submissions_left == MAX_SUBMISSIONS and observation.budget >= 2 * SUBMISSION_COST
+        return not observation.has_submitted and observation.has_second_chance
 
 
 @lru_cache(maxsize=4096)

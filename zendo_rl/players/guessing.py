@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import batched, count
 
 from zendo_rl.core.trajectory import Reply
-from zendo_rl.game.dialects.terse import SUBMIT, VERDICTS, is_last_call, write_pieces
+from zendo_rl.game.dialects.terse import SUBMIT, VERDICTS, write_pieces
 from zendo_rl.game.episode import Example, Experiment, Guess, Observation, Submit
 from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.rules import RuleError, parse_rule
@@ -103,7 +103,7 @@ class GuessingPlayer:
             if guesses and reply.action != (best := Submit(guesses[0].rule)):
                 text = self.prompter.dialect.write(best, game.seen.world)
                 reply = replace(reply, action=best, text=text, cut=False, tokens=None)
-            if (guesses and not guesses[0].refuted) or game.seen.forced or is_last_call(game.seen):
+            if (guesses and not guesses[0].refuted) or game.seen.forced or game.seen.is_last_call:
                 answers.append((play_id, _after_thinking(reply, game)))
             else:  # nothing passes its own check, and there is budget left to learn more
                 game.doubted = reply

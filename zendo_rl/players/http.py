@@ -2,17 +2,16 @@
 
 import os
 import random
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import openai
 
-from zendo_rl.core.chat import split_reasoning
+from zendo_rl.core.chat import Message, split_reasoning
 from zendo_rl.core.records import is_out_of_context
 from zendo_rl.core.trajectory import OUT_OF_CONTEXT, Reply
 from zendo_rl.errors import UserError
-from zendo_rl.game.dialects.base import Dialect, conversation
-from zendo_rl.game.episode import Malformed, Observation
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.players.loader import KEY_VARIABLE
 from zendo_rl.privacy import Secret, path_secrets
@@ -28,17 +27,20 @@ class HttpPlayer:
         self,
         url: Secret,
         model: str,
-        dialect: Dialect,
+        messages: Callable[[Any], list[Message]],
+        read: Callable[[str, Any], Any],
         sampling: Sampling,
         sets_thinking: bool,
         capacity: int,
         timeout: float,
         retries: int,
     ) -> None:
+        """`messages` asks for an observation's decision, and `read` gives an answer's action."""
         key = Secret(os.environ.get(KEY_VARIABLE, "").strip())
         if not (key.reveal().isascii() and key.reveal().isprintable()):
             raise UserError(f"{KEY_VARIABLE} holds a character that no key has")
-        self.model, self.dialect, self.sampling, self.capacity = model, dialect, sampling, capacity
+        self.model, self.sampling, self.capacity = model, sampling, capacity
+        self._messages, self._read = messages, read
         self._sets_thinking = sets_thinking
         self._secrets = [key, *path_secrets(url.reveal())]
         self._client = openai.OpenAI(
@@ -54,7 +56,7 @@ class HttpPlayer:
         self._rngs: dict[PlayId, random.Random] = {}
         self._failures_in_a_row: list[Failure] = []
 
-    def ask(self, play_id: PlayId, observation: Observation) -> None:
+    def ask(self, play_id: PlayId, observation: Any) -> None:
         seed = self._rngs.setdefault(play_id, random.Random(play_id)).getrandbits(31)
         self._calls[self._pool.submit(self._call, observation, seed)] = play_id
 
@@ -73,7 +75,7 @@ class HttpPlayer:
     def leave(self, play_id: PlayId) -> None:
         self._rngs.pop(play_id, None)
 
-    def _call(self, observation: Observation, seed: int) -> Reply | Failure:
+    def _call(self, observation: Any, seed: int) -> Reply | Failure:
         for _ in range(EMPTY_RESPONSE_TRIES):  # the client itself retries 429, 5xx and time-outs
             try:
                 response = self._client.chat.completions.create(**self._arguments(observation), seed=seed)
@@ -90,7 +92,7 @@ class HttpPlayer:
                 return reply
         return Failure("the endpoint sent no reply")
 
-    def _arguments(self, observation: Observation) -> dict[str, Any]:
+    def _arguments(self, observation: Any) -> dict[str, Any]:
         sampling = self.sampling
         # Servers refuse fields that they don't know, so these are sent only when set.
         extra: dict[str, Any] = sampling.model_dump(
@@ -100,14 +102,14 @@ class HttpPlayer:
             extra["chat_template_kwargs"] = {"enable_thinking": sampling.thinking}
         return {
             "model": self.model,
-            "messages": conversation(self.dialect, observation),
+            "messages": self._messages(observation),
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "max_tokens": sampling.max_answer_tokens + sampling.thinking * sampling.thinking_budget,
             "extra_body": extra,
         }
 
-    def _reply(self, response: Any, observation: Observation) -> Reply | None:
+    def _reply(self, response: Any, observation: Any) -> Reply | None:
         choice = next(iter(getattr(response, "choices", None) or []), None)
         message, finish = getattr(choice, "message", None), getattr(choice, "finish_reason", None)
         if message is None or finish == "error":
@@ -119,12 +121,12 @@ class HttpPlayer:
         counts = response.usage
         usage = (counts.prompt_tokens or 0, counts.completion_tokens or 0) if counts else None
         # A placeholder key such as "test" or "x" may be a word of the game, or a part of the move.
-        asked = conversation(self.dialect, observation)[0]["content"]
+        asked = self._messages(observation)[0]["content"]
         secrets = [secret for secret in self._secrets if secret.blanked_from(asked) == asked]
-        action, blanked = self.dialect.read(answer, observation.world), _blanked(answer, secrets)
+        action, blanked = self._read(answer, observation), _blanked(answer, secrets)
         if blanked != answer:
-            reread = self.dialect.read(blanked, observation.world)
-            if isinstance(action, Malformed) or reread == action:
+            reread = self._read(blanked, observation)
+            if action.kind == "malformed" or reread == action:
                 action, answer = reread, blanked
         reasoning = _blanked(_valid(apart).strip() or inline, secrets)
         return Reply(action, answer, reasoning, finish == "length", usage)

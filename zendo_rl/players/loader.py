@@ -1,7 +1,7 @@
 """From a player's name to the player, and to what a run file must say about it."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -10,6 +10,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from zendo_rl.core.seeding import digest
 from zendo_rl.errors import UserError
 from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.dialects.base import conversation
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.models.checkpoint import Checkpoint
@@ -17,12 +18,15 @@ from zendo_rl.models.hardware import default_backend, device_name
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.players.checks import Check, Checked
 from zendo_rl.players.guessing import model_player
+from zendo_rl.players.model import ModelPlayer
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
+from zendo_rl.players.text_teacher import TextTeacher
 from zendo_rl.plugins import load_object, source_of
 from zendo_rl.privacy import Secret, has_credentials, public
 from zendo_rl.rollout.collector import Player
 from zendo_rl.rollout.samplers.load import Loaded, load_backend
+from zendo_rl.rollout.text_prompter import ChatPrompter, FreeText
 from zendo_rl.settings import Settings
 
 # A hosted model may reason whether asked to or not, and that counts against its limit.
@@ -38,6 +42,9 @@ _TAKEN_BY = {
     "sampling": {_LOCAL, _ENDPOINT},
     "explain": {_SCRIPTED},
 }
+
+
+_OF_ZENDO = ("dialect", "instructions", "explain", "checks")
 
 
 class PlayerSpec(Settings):
@@ -83,6 +90,13 @@ class PlayerSpec(Settings):
             specs.append(cls.parse(own | {"player": player}))
         return specs
 
+    def check_for_env(self) -> None:
+        if self.player in STRATEGIES:
+            raise UserError(f"{self.player} plays only Zendo: give a model, a URL or file.py:teacher")
+        given = self.model_dump() | self.sampling
+        if key := next(filter(given.get, (*_OF_ZENDO, "grammar", "guesses")), None):
+            raise UserError(f"{key} has no effect beside env")
+
     @property
     def kind(self) -> str:
         if self.is_endpoint:
@@ -106,7 +120,11 @@ class PlayerSpec(Settings):
 class PlayerLoader:
     """A resolved player. Weights are loaded only when it first plays."""
 
-    def __init__(self, spec: PlayerSpec) -> None:
+    def __init__(self, spec: PlayerSpec, for_env: bool = False) -> None:
+        """`for_env`: it is to play a text game, and not Zendo."""
+        if for_env:
+            spec.check_for_env()
+        self.for_env = for_env
         self.spec, name = spec, spec.player
         self.checks = [Check.parse(check) for check in spec.checks]
         self.checkpoint: Checkpoint | None = None
@@ -124,7 +142,7 @@ class PlayerLoader:
             self.backend = spec.backend or default_backend()
             dialect, sampling = self.checkpoint.card.dialect, self.checkpoint.card.sampling
         self.dialect = DIALECTS[spec.dialect or dialect]
-        self.sampling = sampling.updated(spec.sampling)
+        self.sampling = (sampling.for_free_text() if for_env else sampling).updated(spec.sampling)
         changed = Sampling.parse(spec.sampling).model_dump(exclude_defaults=True)
         if not self.sampling.temperature and (cuts := changed.keys() & {"top_p", "top_k"}):
             raise UserError(f"{min(cuts)} has no effect on greedy play: set a temperature above 0")
@@ -159,6 +177,8 @@ class PlayerLoader:
             header["player"] = header["model"] = self.checkpoint.label
             header |= {"weights": self.checkpoint.digest, "instructions": self.checkpoint.card.instructions}
             header["precision"], header["hardware"] = self._loaded.precision, device_name(self.backend)
+        if self.for_env:
+            return {key: value for key, value in header.items() if key not in _OF_ZENDO}
         return header | {"checks": [str(check) for check in self.checks]}
 
     @cached_property
@@ -172,23 +192,34 @@ class PlayerLoader:
         return Checked(player, self.checks, prior.public) if self.checks else player
 
     def bare_player(self, prior: Prior) -> Player:
-        spec = self.spec
+        spec, dialect = self.spec, self.dialect
+        if self.for_env:
+            return self.text_player()
         if self.checkpoint:
             chat = self.checkpoint.chat(self.sampling.thinking)
-            prompter = ZendoPrompter(chat, self.dialect, self.checkpoint.card.instructions)
+            prompter = ZendoPrompter(chat, dialect, self.checkpoint.card.instructions)
             return model_player(self._loaded.sampler, prompter, self.sampling)
         if self.backend == "http":
-            from zendo_rl.players.http import HttpPlayer
-
-            limits = spec.concurrency or 16, spec.timeout, spec.retries
-            return HttpPlayer(
-                spec.url,
-                spec.model or "",
-                self.dialect,
-                self.sampling,
-                "thinking" in spec.sampling,
-                *limits,
+            return self._endpoint(
+                partial(conversation, dialect), lambda text, seen: dialect.read(text, seen.world)
             )
-        return ScriptedPlayer(
-            STRATEGIES.get(spec.player) or load_object(spec.player), prior, self.dialect, spec.explain
+        strategy = STRATEGIES.get(spec.player) or load_object(spec.player)
+        return ScriptedPlayer(strategy, prior, dialect, spec.explain)
+
+    def text_player(self) -> Player:
+        if self.checkpoint:
+            prompter = ChatPrompter(self.checkpoint.chat(self.sampling.thinking))
+            return ModelPlayer(self._loaded.sampler(), prompter, self.sampling)
+        if self.backend == "http":
+            return self._endpoint(lambda seen: seen.messages, lambda *_: FreeText())
+        return TextTeacher(load_object(self.spec.player))
+
+    def _endpoint(self, messages: Callable, read: Callable) -> Player:
+        from zendo_rl.players.http import HttpPlayer
+
+        spec = self.spec
+        sets_thinking, limits = (
+            "thinking" in spec.sampling,
+            (spec.concurrency or 16, spec.timeout, spec.retries),
         )
+        return HttpPlayer(spec.url, spec.model or "", messages, read, self.sampling, sets_thinking, *limits)

@@ -19,7 +19,7 @@ class Person:
     def answers(self) -> list[tuple[PlayId, Reply | Failure]]:
         play_id, seen = self._question
         if not seen.turns:
-            print(self.dialect.instructions(seen.world), end="\n\n")
+            print(self.dialect.instructions(seen.world, seen.settings), end="\n\n")
         print(printable(self.dialect.prompt(seen)))
         try:
             while not (

@@ -1,15 +1,12 @@
 """The one loop that plays games."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from zendo_rl.core.seeding import seed_of
-from zendo_rl.core.trajectory import Env, Reply
-from zendo_rl.game.env import Game, ZendoEnv, ZendoTrajectory
-
-E = TypeVar("E", bound=Env)
+from zendo_rl.core.trajectory import Dealt, Env, Reply, Trajectory
 
 # Names one game in play, and seeds the player's chance in it. It tells nothing of the game.
 PlayId = int
@@ -36,44 +33,34 @@ class Player(Protocol):
     def leave(self, play_id: PlayId) -> None: ...
 
 
-@dataclass
-class Rollout[E: Env]:
-    play_id: PlayId
-    env: E
-    replies: list[Reply] = field(default_factory=list)
-    error: str = ""
-
-
-def collect[E: Env](envs: Iterable[tuple[PlayId, E]], player: Player) -> Iterator[Rollout[E]]:
-    """Yield each game as it ends. The next one takes its place at once."""
+def collect[T: Trajectory](envs: Iterable[tuple[PlayId, Env[T]]], player: Player) -> Iterator[T]:
+    """Yield each game's Trajectory as it ends. The next game takes its place at once."""
     waiting = iter(envs)
-    playing: dict[PlayId, Rollout[E]] = {}
+    playing: dict[PlayId, Env[T]] = {}
     while True:
         for play_id, env in islice(waiting, player.capacity - len(playing)):
             if play_id in playing:
                 raise ValueError("two games in play have the same id")
-            playing[play_id] = Rollout(play_id, env)
+            playing[play_id] = env
             player.ask(play_id, env.observe())
         if not playing:
             return
         for play_id, reply in player.answers():
-            rollout = playing[play_id]
-            if isinstance(reply, Failure):
-                rollout.error = reply.cause
-            else:
-                rollout.replies.append(reply)
-                rollout.env.step(reply)
-                if rollout.env.outcome is None:
-                    player.ask(play_id, rollout.env.observe())
+            env = playing[play_id]
+            if not isinstance(reply, Failure):
+                env.step(reply)
+                if env.outcome is None:
+                    player.ask(play_id, env.observe())
                     continue
             player.leave(play_id)
-            yield playing.pop(play_id)
+            trajectory = playing.pop(play_id).trajectory(reply.cause if isinstance(reply, Failure) else "")
+            trajectory.play_id = play_id
+            yield trajectory
 
 
-def play_id_for(game: Game, seed: int) -> PlayId:
-    return seed_of("seat", seed, game.id)
+def play_id_for(game: Dealt, seed: int) -> PlayId:
+    return seed_of("seat", seed, game.id)  # another word here would change every recorded game
 
 
-def play(games: Iterable[Game], player: Player, seed: int = 0) -> Iterator[ZendoTrajectory]:
-    for rollout in collect(((play_id_for(game, seed), ZendoEnv(game)) for game in games), player):
-        yield rollout.env.trajectory(rollout.error)
+def play[T: Trajectory](games: Iterable[Dealt[T]], player: Player, seed: int = 0) -> Iterator[T]:
+    return collect(((play_id_for(game, seed), game.start()) for game in games), player)

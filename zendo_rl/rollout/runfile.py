@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 import orjson
 from pydantic import Field
@@ -15,8 +15,10 @@ from zendo_rl.files import locked
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.prior import TIER_WORLDS
 from zendo_rl.game.records import trajectory_from_json, trajectory_to_json
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import World
 from zendo_rl.outputs import replacing
+from zendo_rl.rollout.text_game import TextGame, TextTrajectory, text_from_json, text_to_json
 from zendo_rl.settings import Settings
 
 FORMAT = 1
@@ -38,6 +40,11 @@ class _Prior(Settings):
     classes: list[tuple[str, str, str, float]]
 
 
+class _Env(Settings):
+    name: str
+    source: str
+
+
 class _Header(Settings, extra="ignore"):
     """The optional fields that readers rely on."""
 
@@ -46,6 +53,8 @@ class _Header(Settings, extra="ignore"):
     dialect: Literal["compact", "json", "terse"] = "compact"
     sampling: dict[str, float | None] = Field(default_factory=dict)
     checks: list[str] = Field(default_factory=list)
+    env: _Env | None = None
+    game_settings: dict[str, int] = Field(default_factory=dict)
 
 
 class RunFile:
@@ -65,6 +74,8 @@ class RunFile:
             _Header.parse(self.header)
             worlds = self.header.get("worlds", {})
             self.worlds = TIER_WORLDS | {tier: World.from_json(spec) for tier, spec in worlds.items()}
+            self.settings = GameSettings.among(self.header.get("game_settings", {}))
+            self.env: Record | None = self.header.get("env")  # of a text game; without it, the game is Zendo
 
     @contextmanager
     def _at(self, line: int) -> Iterator[None]:
@@ -122,12 +133,26 @@ class RunFile:
         return (record for _, record in self._games())
 
     def trajectories(self) -> Iterator[ZendoTrajectory]:
+        if self.env:
+            raise UserError(f"{self.path} holds games of {self.env['name']}, and this needs Zendo's")
         for number, record in self._games():
             with self._at(number):
                 if record["tier"] not in self.worlds:
                     raise UserError(f"the header has no world for tier {record['tier']}")
-                trajectory = trajectory_from_json(record, self.worlds[record["tier"]])
+                trajectory = trajectory_from_json(record, self.worlds[record["tier"]], self.settings)
             yield trajectory
+
+    def text_trajectories(self) -> Iterator[TextTrajectory]:
+        if not self.env:
+            raise UserError(f"{self.path} holds games of Zendo, and not of an env")
+        for number, record in self._games():
+            with self._at(number):
+                trajectory = text_from_json(record)
+            yield trajectory
+
+
+def record_of(trajectory: Any) -> Record:
+    return (text_to_json if isinstance(trajectory.game, TextGame) else trajectory_to_json)(trajectory)
 
 
 def _is_torn(line: bytes) -> bool:
@@ -194,9 +219,6 @@ class RunWriter:
         if file.read(1) not in _LINE_ENDS:
             file.write(b"\n")
 
-    def write(self, trajectory: ZendoTrajectory) -> None:
-        self.write_record(trajectory_to_json(trajectory))
-
     def write_record(self, record: Record) -> None:
         self._file.write(_line(record))
         self._file.flush()
@@ -228,6 +250,7 @@ def run_differences(path: Path, header: Record) -> str:
 
 def _identity(header: Record) -> Record:
     """A player that is known by a digest is the same under any path."""
+    header = {"game_settings": STANDARD._asdict()} | header  # 0.1.0 knew no others
     if "weights" in header:
         return header | {"player": None, "model": None}
     return header | {"player": header["player"].rpartition(":")[2]} if "source" in header else header

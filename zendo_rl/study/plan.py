@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, field_serializer
+from pydantic import Field, field_serializer, model_validator
 
 from zendo_rl.core.seeding import digest
 from zendo_rl.errors import UserError, located
@@ -13,6 +13,7 @@ from zendo_rl.eval.intervals import t_quantile
 from zendo_rl.files import CONFIGS, find_file, read_yaml
 from zendo_rl.game.prior import DEV_CLASSES, check_tiers
 from zendo_rl.game.prior_files import load_prior
+from zendo_rl.game.settings import GameSettings
 from zendo_rl.pipeline.run import Pipeline
 from zendo_rl.privacy import public
 from zendo_rl.settings import Settings
@@ -36,6 +37,25 @@ class Plan(Settings):
     # Guesses made beforehand at the deviation of a paired difference, between classes and between seeds.
     class_deviation: float = Field(default=0.25, gt=0)
     seed_deviation: float = Field(default=0.03, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _game_settings_go_to_the_recipe(cls, values: Any) -> Any:
+        if not isinstance(values.get("recipe"), dict):
+            return values
+        moved = {key: values[key] for key in GameSettings._fields if key in values}
+        if twice := moved.keys() & values["recipe"].keys():
+            raise ValueError(f"{min(twice)} is given both in the plan and in its recipe")
+        return {key: values[key] for key in values.keys() - moved} | {"recipe": values["recipe"] | moved}
+
+    @cached_property
+    def game_settings(self) -> GameSettings:
+        """The arms', under which their starts are evaluated too."""
+        stages = self.recipe_for(0).stages
+        first, *others = {stages[arm].game_settings for arm in self.arms}
+        if others:
+            raise UserError("arms are compared, so they need the same game settings")
+        return first
 
     @field_serializer("recipe")
     def _without_keys(self, recipe: dict[str, Any]) -> dict[str, Any]:
@@ -114,6 +134,7 @@ def load_plan(name: str) -> tuple[str, Plan]:
         if any(stage.output_dir for stage in stages.values()):
             raise UserError("every seed would share that output_dir: choose the study's folder with --out")
         check_tiers(plan.tiers)
+        plan.game_settings  # noqa: B018  # refuses arms that differ
         for prior in plan.priors:
             load_prior(prior)
     recipe.print_notes()

@@ -37,11 +37,13 @@ def write_study_report(plan: Plan, versions: list[dict[str, Any]], out: Path) ->
     as_planned = primary_design(versions[-1]) == primary_design(registered)
     labelled = [("**primary**" if as_planned else "primary, as amended", plan.primary)]
     labelled += [("exploratory", pair) for pair in plan.exploratory]
+    changes = plan.game_settings.describe_changes()
+    settings = f", with {changes}" if changes else ""
     parts = [
         f"# Study: {out.name}",
         f"Plan `{registered['digest']}` was recorded at {registered['time']}, expecting to detect "
         f"{100 * registered['detectable']:.1f} points in its primary comparison. Each arm played "
-        f"{plan.games:,} dev games of {tiers_name(plan.tiers)} for each seed. "
+        f"{plan.games:,} dev games of {tiers_name(plan.tiers)} for each seed{settings}. "
         "Intervals are 95%, over seeds and classes.",
         *map(_amendment, amendments),
         "## Comparisons",

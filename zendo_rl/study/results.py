@@ -31,7 +31,8 @@ class StageResult(NamedTuple):
 def evaluation_folder(plan: Plan, checkpoint: Checkpoint) -> Path:
     """Named by all that it depends on, so that a change neither reuses nor harms an earlier one."""
     player = digest(checkpoint.digest, checkpoint.card.model_dump_json())
-    name = digest(player, plan.tiers, plan.games_per_class, plan.prior_digests, plan.classes_per_prior)
+    games = plan.tiers, plan.games_per_class, plan.prior_digests, plan.classes_per_prior
+    name = digest(player, *games, *plan.game_settings.changes.items())
     return checkpoint.folder.parent / "eval" / f"{checkpoint.folder.name}-{name[:8]}"
 
 

@@ -113,5 +113,6 @@ def _run_job(plan: Plan, out: Path, overwrite: bool, job: Job) -> None:
         folder = evaluation_folder(plan, loader.checkpoint)
         if not (folder / RESULTS_FILE).exists():
             games = evaluation_games("dev", tiers=plan.tiers, copies=plan.games_per_class)
+            games = games.under(plan.game_settings)
             priors = list(map(load_prior, plan.priors))
             Evaluation([loader], games, priors, folder, plan.classes_per_prior).run()

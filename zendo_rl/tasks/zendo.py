@@ -1,116 +1,150 @@
-"""What GRPO trains on: Zendo, or another game named in the config."""
+"""Zendo as a task: its curriculum, teachers, beliefs and measures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
 
-from zendo_rl.core.chat import ChatFormat, Message
-from zendo_rl.core.prompts import Prompter
-from zendo_rl.core.trajectory import Env, Outcome, Reply, Tokens
+from zendo_rl.core.samples import Samples
+from zendo_rl.core.task import Distillation, Rules
+from zendo_rl.data.advised import BELIEF_FEATURES
 from zendo_rl.data.curriculum import Curriculum
-from zendo_rl.eval.diagnose import Samples, choice_samples, pooled
+from zendo_rl.data.exclusions import inherited_exclusions, recorded_exclusions
+from zendo_rl.data.traces import read_traces, taught_rules
+from zendo_rl.errors import UserError
+from zendo_rl.eval.diagnose import behaviour, choice_samples
+from zendo_rl.eval.gamesets import GameSet, evaluation_games, training_games
 from zendo_rl.eval.tables import transcript
-from zendo_rl.game.env import ZendoEnv
+from zendo_rl.game.belief import Belief
+from zendo_rl.game.dealing import TrainingGames
+from zendo_rl.game.dialects import DIALECTS
+from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.prior_files import load_excluded, load_prior
 from zendo_rl.game.prompter import ZendoPrompter
-from zendo_rl.game.world import World
-from zendo_rl.plugins import load_object
-from zendo_rl.rewards.base import Score, total
-from zendo_rl.rewards.credit import choice_end
-from zendo_rl.rewards.weighted import WeightedReward
-from zendo_rl.rollout.text_game import Chat, ChatPrompter
+from zendo_rl.models.card import by_world
+from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.players.guessing import model_player
+from zendo_rl.players.loader import PlayerLoader
+from zendo_rl.players.scientist import Scientist
+from zendo_rl.players.scripted import ScriptedPlayer
+from zendo_rl.players.strategies import STRATEGIES
+from zendo_rl.rollout.collector import Player, play
+from zendo_rl.rollout.runfile import RunFile, differing
+from zendo_rl.rollout.samplers.base import Sampler
+from zendo_rl.tasks.base import StageTask
+from zendo_rl.tasks.zendo_rounds import TOKEN_LOSSES, ZendoRounds
+from zendo_rl.train.recipe import STUDENT, Source, Stage
 
 
-@dataclass
-class Judged:
-    """A group of finished games."""
+class ZendoTask(StageTask):
+    @cached_property
+    def _given_runs(self) -> list[RunFile]:
+        runs = [RunFile(Path(source.file)) for source in self.sources if source.file]
+        for run in runs:
+            if difference := differing(run.settings._asdict(), self.stage.game_settings._asdict()):
+                raise UserError(
+                    f"{run.path} and stage {self.stage.name} differ in game settings ({difference})"
+                )
+        return runs
 
-    scores: list[tuple[float, Sequence[Score]]]  # each reward's weight, and its score for every game
-    samples: Samples  # of the measures to log
-    rules: set[tuple[str, World]] = field(default_factory=set)
+    @cached_property
+    def curriculum(self) -> Curriculum:
+        excluded = [*inherited_exclusions(self.start), *load_excluded(self.stage.exclude or ())]
+        excluded += [prior for run in self._given_runs for prior in recorded_exclusions(run)]
+        prior = self.stage.prior
+        shares = {prior: 1.0} if isinstance(prior, str) else prior or {}
+        mix = [(load_prior(name, with_sealed=True), share) for name, share in shares.items()]
+        return Curriculum(self.stage.tier_weights, excluded, mix, self.stage.held_out)
 
+    def _history(self) -> dict[str, Any]:
+        teachers = [source.player for source in self.sources if not source.file]
+        teachers += [self._teacher_of(run) for run in self._given_runs]
+        outside = any(teacher not in (STUDENT, *STRATEGIES) for teacher in teachers)
+        return {
+            "unknown_history": [f"stage {self.stage.name} learned from an outside teacher"]
+            if outside
+            else [],
+            "excluded": by_world(self.curriculum.excluded),
+            "excluded_names": [],
+        }
 
-class Task(Protocol):
-    @property
-    def prompter(self) -> Prompter: ...
+    def _teacher_of(self, run: RunFile) -> str:
+        if run.header.get("backend") == "scripted":
+            return run.header.get("player", "")
+        return STUDENT if run.header.get("weights") == self.start.digest else ""
 
-    def group(self, number: int, size: int) -> Sequence[Env]:
-        """Copies of one game."""
+    def rules(self, trajectory: Any) -> Rules:
+        return taught_rules(trajectory)
 
-    def judge(self, envs: Sequence[Any]) -> Judged: ...
+    # Games
 
-    def choice_end(self, tokens: Tokens) -> int: ...
+    def training_games(self, name: str) -> TrainingGames:
+        return self.curriculum.games(name, settings=self.stage.game_settings)
 
-    def show(self, env: Any) -> str: ...
+    def _teachers_games(self, name: str, count: int) -> GameSet:
+        return training_games(self.curriculum, name, count).under(self.stage.game_settings)
 
+    @staticmethod
+    def dev_games(stage: Stage) -> GameSet:
+        games = evaluation_games("dev", tiers=list(stage.tier_weights), first=stage.dev_first)
+        return games.under(stage.game_settings)
 
-class ZendoTask:
-    def __init__(
-        self, curriculum: Curriculum, name: str, rewards: list[WeightedReward], prompter: ZendoPrompter
-    ) -> None:
-        self.prior, self.games = curriculum.prior, curriculum.games(name)
-        self.rewards, self.prompter = rewards, prompter
+    # Players
 
-    def group(self, number: int, size: int) -> list[ZendoEnv]:
-        game = self.games[number]
-        return [ZendoEnv(game) for _ in range(size)]
-
-    def judge(self, envs: Sequence[ZendoEnv]) -> Judged:
-        hidden = envs[0].game.hidden
-        trajectories = [env.trajectory() for env in envs]
-        games = [(trajectory, self.prior.beliefs(trajectory)) for trajectory in trajectories]
-        scores = {reward.name: [reward.function(*game) for game in games] for reward in self.rewards}
-        samples = pooled(choice_samples(*game) for game in games)
-        samples |= {f"rewards/{name}": list(map(total, by_game)) for name, by_game in scores.items()}
-        return Judged(
-            [(r.weight, scores[r.name]) for r in self.rewards], samples, {(hidden.rule, hidden.world)}
+    @cached_property
+    def prompter(self) -> ZendoPrompter:
+        card = self.card
+        return ZendoPrompter(
+            self.start.chat(card.sampling.thinking), DIALECTS[card.dialect], card.instructions
         )
 
-    def choice_end(self, tokens: Tokens) -> int:
-        return choice_end(tokens, self.prompter.chat, self.prompter.dialect)
+    def _teacher(self, source: Source) -> PlayerLoader:
+        spec = self._with_student_named(source)
+        spec.explain |= source.reasoning
+        if source.player == STUDENT:
+            spec.dialect = self.card.dialect
+        return PlayerLoader(spec)
 
-    def show(self, env: ZendoEnv) -> str:
-        return transcript(env.trajectory())
+    def _model_player(self, new_sampler: Callable[[], Sampler]) -> Player:
+        return model_player(new_sampler, self.prompter, self.card.sampling)
+
+    # What is taught
+
+    def _played(self, run: RunFile) -> Iterator[ZendoTrajectory]:
+        return run.trajectories()
+
+    def _traces(self, path: Path, source: Source, counts: Counter[str]) -> Iterator[ZendoTrajectory]:
+        return read_traces(path, source, self.curriculum, counts)
+
+    def sample_trace(self) -> ZendoTrajectory:
+        thinking = self.card.sampling.thinking
+        teacher = ScriptedPlayer(Scientist, self.curriculum.prior, self.prompter.dialect, thinking)
+        (trajectory,) = play([self.training_games("dry-run")[0]], teacher)
+        trajectory.targets = trajectory.turns
+        return trajectory
+
+    def distillation(self) -> Distillation:
+        # Any class that is dealt may be a target, in any game.
+        rules = {(cls.rule, cls.world) for cls in self.curriculum.dealt.classes}
+        open_rounds = partial(_open_rounds, self.stage, self.folder, self.start.name)
+        return Distillation(open_rounds, TOKEN_LOSSES, BELIEF_FEATURES, rules)
+
+    # Measures
+
+    def beliefs(self, trajectory: Any) -> list[Belief]:
+        return self.curriculum.prior.beliefs(trajectory)
+
+    def measures(self, trajectory: Any, beliefs: Sequence[Belief]) -> Samples:
+        return choice_samples(trajectory, beliefs)
+
+    def summary(self, samples: Samples) -> dict[str, float | None]:
+        return behaviour(samples)
+
+    def transcript(self, trajectory: Any) -> str:
+        return transcript(trajectory)
 
 
-class OutsideEnv:
-    """Wraps an env whose `observe` gives chat messages. While they only grow, the game stays one sequence."""
-
-    def __init__(self, env: Env) -> None:
-        self.env = env
-        self.said: list[Message] = []
-        self._last: Reply | None = None
-
-    @property
-    def outcome(self) -> Outcome | None:
-        return self.env.outcome
-
-    def observe(self) -> Chat:
-        messages = list(self.env.observe())
-        last = self._last if messages[:-1] == self.said else None
-        self.said = messages
-        return Chat(messages, last)
-
-    def step(self, reply: Reply) -> None:
-        self.said, self._last = [*self.said, {"role": "assistant", "content": reply.text}], reply
-        self.env.step(reply)
-
-
-class OutsideTask:
-    """`factory(seed)` makes a game. Its reward is its `reward` attribute, or else the win."""
-
-    def __init__(self, factory: str, seed: int, chat: ChatFormat) -> None:
-        self.factory, self.seed, self.prompter = load_object(factory), seed, ChatPrompter(chat)
-
-    def group(self, number: int, size: int) -> list[OutsideEnv]:
-        return [OutsideEnv(self.factory(self.seed << 32 | number)) for _ in range(size)]
-
-    def judge(self, envs: Sequence[OutsideEnv]) -> Judged:
-        wins = [float(env.outcome == "win") for env in envs]
-        rewards = [float(getattr(env.env, "reward", won)) for env, won in zip(envs, wins)]
-        return Judged([(1.0, rewards)], {"win_rate": wins, "rewards/env": rewards})
-
-    def choice_end(self, tokens: Tokens) -> int:
-        return len(tokens.ids)
-
-    def show(self, env: OutsideEnv) -> str:
-        return "\n".join(f"{message['role']}: {message['content']}" for message in env.said)
+def _open_rounds(stage: Stage, folder: Path, start: str, rows_per_batch: int, bf16: bool) -> ZendoRounds:
+    task = ZendoTask(stage, folder, Checkpoint(start))
+    return ZendoRounds(task.setup, task.curriculum, task.prompter, rows_per_batch, bf16)

@@ -4,20 +4,22 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from itertools import batched
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from zendo_rl.core.seeding import seed_of
+from zendo_rl.core.task import Round
 from zendo_rl.core.trajectory import Reply
 from zendo_rl.core.trees import Tree, batch_of, packed
 from zendo_rl.data.advised import Annotator
 from zendo_rl.data.adviser import Adviser
+from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.variants import renamed, shuffled
 from zendo_rl.errors import UserError
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.episode import Malformed
+from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.world import World
 from zendo_rl.models.hardware import torch_device
 from zendo_rl.models.sampling import Sampling
@@ -29,13 +31,7 @@ from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.train.recipe import STUDENT
 from zendo_rl.train.setup_stage import StageSetup
 
-
-class Round(NamedTuple):
-    batches: list[dict[str, Any]]
-    rules: set[tuple[str, World]]  # that any target may come from
-    games: int
-    tokens_read: int
-    metrics: dict[str, float]
+TOKEN_LOSSES = {"experiment": 1.0, "naming": 1.0, "check": 2.0}
 
 
 class _Student(ModelPlayer):
@@ -51,20 +47,28 @@ class _Student(ModelPlayer):
         ]
 
 
-class Rounds:
-    def __init__(self, setup: StageSetup, rows_per_batch: int, bf16: bool) -> None:
+class ZendoRounds:
+    def __init__(
+        self,
+        setup: StageSetup,
+        curriculum: Curriculum,
+        prompter: ZendoPrompter,
+        rows_per_batch: int,
+        bf16: bool,
+    ) -> None:
         assert setup.stage.distil
         self.setup, self.settings, self.rows_per_batch = setup, setup.stage.distil, rows_per_batch
+        self.curriculum, self.prompter = curriculum, prompter
         self._student = setup.load_model(bf16).to(torch_device(), torch.bfloat16 if bf16 else None).eval()
         self._annotator = cache(self._new_annotator)
         self._checked: set[tuple[str, World]] = set()
 
     def _new_annotator(self, world: World) -> Annotator:
-        adviser = Adviser(self.setup.curriculum.dealt.catalogue(world))
-        return Annotator(adviser, self.setup.prompter, self.settings, self._may_check)
+        adviser = Adviser(self.curriculum.dealt.catalogue(world))
+        return Annotator(adviser, self.prompter, self.settings, self._may_check)
 
     def _may_check(self, rule: str, world: World) -> bool:
-        allowed = self.setup.curriculum.may_submit(rule, world)
+        allowed = self.curriculum.may_submit(rule, world)
         if allowed:
             self._checked.add((rule, world))
         return allowed
@@ -72,12 +76,12 @@ class Rounds:
     def _player(self, name: str) -> Player:
         setup = self.setup
         if name != STUDENT:
-            return ScriptedPlayer(STRATEGIES[name], setup.curriculum.dealt, setup.prompter.dialect)
+            return ScriptedPlayer(STRATEGIES[name], self.curriculum.dealt, self.prompter.dialect)
         sampling = Sampling(
             temperature=self.settings.temperature, max_answer_tokens=setup.card.sampling.max_answer_tokens
         )
         sampler = TorchSampler(self._student, sampling, setup.start.default_capacity)
-        return _Student(sampler, setup.prompter, sampling)
+        return _Student(sampler, self.prompter, sampling)
 
     def _trees(self, trajectory: ZendoTrajectory, rng: np.random.Generator) -> Iterator[Tree]:
         settings, annotator = self.settings, self._annotator(trajectory.game.hidden.world)
@@ -96,7 +100,7 @@ class Rounds:
         rng = np.random.default_rng(seed_of("round", stage.name, stage.seed, number))
         played: dict[str, list[ZendoTrajectory]] = {}
         for name, count in settings.games.items():
-            games = self.setup.curriculum.games(f"{stage.name}-{stage.seed}-{number}-{name}")
+            games = self.setup.task.training_games(f"{stage.name}-{stage.seed}-{number}-{name}")
             player = self._player("random" if name == STUDENT and not weights else name)
             played[name] = list(play(map(games.__getitem__, range(count)), player, stage.seed))
         trajectories = [trajectory for own in played.values() for trajectory in own]

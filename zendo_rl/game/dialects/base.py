@@ -4,18 +4,9 @@ from collections.abc import Hashable
 from typing import Protocol
 
 from zendo_rl.core.chat import Message
-from zendo_rl.game.episode import (
-    BUDGET,
-    EXPERIMENT_COST,
-    MALFORMED_COST,
-    MAX_SUBMISSIONS,
-    SUBMISSION_COST,
-    Action,
-    Choice,
-    Observation,
-    Turn,
-)
+from zendo_rl.game.episode import Action, Choice, Observation, Turn
 from zendo_rl.game.rules import MAX_QUANTIFIER_DEPTH, MAX_TESTS
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import ATTRIBUTES, BASE_WORLD, World
 
 MAX_ANSWER_CHARACTERS = 100_000
@@ -26,7 +17,7 @@ class Dialect(Hashable, Protocol):
     name: str
     append_only: bool  # each decision continues the conversation, where otherwise it starts a new one
 
-    def instructions(self, world: World) -> str:
+    def instructions(self, world: World, settings: GameSettings = STANDARD) -> str:
         """The system prompt."""
 
     def prompt(self, observation: Observation) -> str:
@@ -59,7 +50,7 @@ def answer_text(dialect: Dialect, turn: Turn, world: World) -> str:
 
 def conversation(dialect: Dialect, observation: Observation) -> list[Message]:
     """The messages that ask for this decision, for backends that take text."""
-    messages = [{"role": "system", "content": dialect.instructions(observation.world)}]
+    messages = [{"role": "system", "content": dialect.instructions(observation.world, observation.settings)}]
     if dialect.append_only:
         for seen, turn in zip(observation.history(), observation.turns):
             messages.append({"role": "user", "content": dialect.prompt(seen)})
@@ -70,16 +61,17 @@ def conversation(dialect: Dialect, observation: Observation) -> list[Message]:
     return [*messages, {"role": "user", "content": prompt}]
 
 
-def game_rules(world: World) -> str:
+def game_rules(world: World, settings: GameSettings) -> str:
     order = "in a row, from left to right" if world.ordered else "in no order"
     row_relations = " (left_of x0 x1) (adjacent x0 x1)" if world.ordered else ""
     values = "\n".join(f"{name}: {' '.join(names)}" for name, names in zip(ATTRIBUTES, world.values))
     return f"""\
 Find the hidden rule. It labels every scene. A scene has 1 to {world.max_pieces} pieces, {order}.
 {values}
-Your budget is {BUDGET}. An experiment costs {EXPERIMENT_COST} and gives a scene's label. \
-A submission costs {SUBMISSION_COST}, and you have {MAX_SUBMISSIONS}. It wins if it labels every scene \
-as the hidden rule does; otherwise you get a counterexample. A malformed reply costs {MALFORMED_COST}.
+Your budget is {settings.budget}. An experiment costs {settings.experiment_cost} and gives a scene's label. \
+A submission costs {settings.submission_cost}, and you have {settings.submissions}. It wins if it labels \
+every scene as the hidden rule does; otherwise you get a counterexample. \
+A malformed reply costs {settings.malformed_cost}.
 Rules: true false (not R) (and R R) (or R R) (implies R R) (exists x0 R) (forall x0 R) (= V V) \
 (= N N) (< N N) (<= N N) (> N N) (>= N N) (even N) (odd N) (bigger x0 x1) (distinct x0 x1){row_relations}
 V is a value, or (color x0) and its kin. N is a number, or (count x0 R). Two variables may name the same \

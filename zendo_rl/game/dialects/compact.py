@@ -17,6 +17,7 @@ from zendo_rl.game.episode import (
     SentBack,
     Submit,
 )
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import ATTRIBUTES, BASE_WORLD, Scene, World
 
 _OPENINGS = {"experiment": "test", "submit": "submit"}
@@ -91,11 +92,12 @@ class CompactDialect:
     name = "compact"
     append_only = True
 
-    def instructions(self, world: World) -> str:
+    def instructions(self, world: World, settings: GameSettings = STANDARD) -> str:
         first, last = world.words(0), world.words(world.piece_count - 1)
         scene = write_scene((0, 0, world.piece_count - 1)[-world.max_pieces :], world)
         return (
-            f"{game_rules(world)}\nReply with one line, like one of these (x2 means two such pieces):\n"
+            f"{game_rules(world, settings)}\n"
+            "Reply with one line, like one of these (x2 means two such pieces):\n"
             f"test {scene}\nsubmit (exists x0 (and (= (color x0) {first[0]}) (= (shape x0) {last[1]})))"
         )
 

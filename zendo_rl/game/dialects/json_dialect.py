@@ -8,8 +8,6 @@ from zendo_rl.errors import UserError
 from zendo_rl.game.dialects.base import MAX_ANSWER_CHARACTERS, TOO_LONG, game_rules
 from zendo_rl.game.dialects.marks import unmarked
 from zendo_rl.game.episode import (
-    EXPERIMENT_COST,
-    SUBMISSION_COST,
     Action,
     Choice,
     Experiment,
@@ -18,6 +16,7 @@ from zendo_rl.game.episode import (
     SentBack,
     Submit,
 )
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import ATTRIBUTES, BASE_WORLD, Scene, World
 
 _ACTIONS = {"experiment": "BUILD_EXPERIMENT", "submit": "SUBMIT_FOR_REVIEW"}
@@ -54,19 +53,21 @@ class JsonDialect:
     name = "json"
     append_only = False
 
-    def instructions(self, world: World) -> str:
+    def instructions(self, world: World, settings: GameSettings = STANDARD) -> str:
         experiment = self.write(Experiment((0,)), world)
         submission = self.write(Submit(f"(exists x0 (= (color x0) {world.values[0][0]}))"), world)
-        return (
-            f"{game_rules(world)}\nReply with one JSON object, like one of these:\n{experiment}\n{submission}"
-        )
+        rules = game_rules(world, settings)
+        return f"{rules}\nReply with one JSON object, like one of these:\n{experiment}\n{submission}"
 
     def prompt(self, observation: Observation) -> str:
         world = observation.world
         allowed = {f"allowed_{name}s": names for name, names in zip(ATTRIBUTES, world.values)}
         state: dict[str, Any] = {
             "constraints": {**allowed, "max_pieces": world.max_pieces, "ordered": world.ordered},
-            "costs": {_ACTIONS["experiment"]: EXPERIMENT_COST, _ACTIONS["submit"]: SUBMISSION_COST},
+            "costs": {
+                _ACTIONS["experiment"]: observation.settings.experiment_cost,
+                _ACTIONS["submit"]: observation.settings.submission_cost,
+            },
             "evidence": self._evidence(observation),
             "rejected_rules": [
                 turn.action.rule for turn in observation.turns if isinstance(turn.action, Submit)

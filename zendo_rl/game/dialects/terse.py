@@ -7,7 +7,6 @@ from zendo_rl.errors import UserError
 from zendo_rl.game.dialects.base import MAX_ANSWER_CHARACTERS, TOO_LONG, game_rules
 from zendo_rl.game.dialects.compact import read_scene
 from zendo_rl.game.episode import (
-    SUBMISSION_COST,
     Action,
     Choice,
     Example,
@@ -18,6 +17,7 @@ from zendo_rl.game.episode import (
     Submit,
 )
 from zendo_rl.game.prefix_rules import from_prefix, to_prefix
+from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import BASE_WORLD, Scene, World
 
 SUBMIT, CHECK = "submit", "check"
@@ -39,10 +39,6 @@ def _write_example(example: Example, world: World) -> str:
 def check_opening(rule: str, world: World) -> str:
     """With a scene after it, this asks how the rule labels that scene. The answer is one of VERDICTS."""
     return f"{CHECK} {to_prefix(rule, world)}:"
-
-
-def is_last_call(observation: Observation) -> bool:
-    return observation.budget <= SUBMISSION_COST * observation.submissions_left
 
 
 def _last_action_line(answer: str) -> re.Match[str] | None:
@@ -73,16 +69,17 @@ class TerseDialect:
     name = "terse"
     append_only = True
 
-    def instructions(self, world: World) -> str:
+    def instructions(self, world: World, settings: GameSettings = STANDARD) -> str:
         scene = write_pieces((0, world.piece_count - 1)[: world.max_pieces], world)
         return (
-            f"{game_rules(world)}\nA rule may leave out its brackets and variables. `{LAST_CALL}` warns that "
-            f"one more experiment would cost you a submission. Reply with one line, like one of these:\n"
+            f"{game_rules(world, settings)}\nA rule may leave out its brackets and variables. "
+            f"`{LAST_CALL}` warns that one more experiment would cost you a submission. "
+            "Reply with one line, like one of these:\n"
             f"{scene}\n{SUBMIT} exists and {world.values[0][0]} not {world.values[1][0]}"
         )
 
     def prompt(self, observation: Observation) -> str:
-        lines = [self._news(observation), LAST_CALL if is_last_call(observation) else "", observation.notice]
+        lines = [self._news(observation), LAST_CALL if observation.is_last_call else "", observation.notice]
         return "\n".join(filter(None, lines))
 
     def _news(self, observation: Observation) -> str:
