@@ -156,3 +156,12 @@ def test_a_study_takes_them_and_holds_its_arms_to_the_same():
     assert tight.game_settings.budget == tight.recipe_for(0).stages["a"].budget == 16
     with pytest.raises(UserError, match="same game settings"):
         plan({"budget": 16})
+
+
+def test_a_stage_from_before_there_were_settings_is_the_same_stage(capsys):
+    cli(*(command := pipeline({"name": "sft", "data": [{"games": 2}]}, sampling={"max_answer_tokens": 1})))
+    config = Path("out/sft/config.yaml")
+    kept = [line for line in config.read_text().splitlines() if not line.startswith(GameSettings._fields)]
+    config.write_text("\n".join(kept))
+    cli(*command)
+    assert "budget:" not in config.read_text().split() and "sft: already trained" in capsys.readouterr().err

@@ -73,7 +73,7 @@ def test_choice_credit_covers_the_reasoning_and_ends_at_the_deciding_token(
             [ids[position] for position, advantage in zip(row.positions, row.weights) if advantage]
         )
 
-    opening = dialect.opening(action.kind)
+    opening = dialect.opening(action.kind) or "["  # a terse experiment is chosen by its first piece
     deciding = opening[: dialect.choice_offset(text) + 1] if by_letter else opening
     assert credited([1.0, 0, 0]) == chat.decode(thoughts) + deciding
     assert credited([0, 1.0, 0]) == chat.decode(thoughts) + text.removeprefix(deciding) + chat.decode(

@@ -41,7 +41,8 @@ def example(in_scratch_folder):
     Path("mine.py").write_text(FORGETFUL)
 
 
-def collect(out, *more, player=TEACHER, env=ENV):
+def collect(out, *more, player=None, env=ENV):
+    player = player or (TEACHER if env == ENV else "mine.py:guess")
     cli("collect", "--env", env, "--player", player, "--out", out, *more)
     return Path(out)
 
