@@ -106,7 +106,7 @@ def test_recovery_is_taught_and_the_slip_is_not(dialect):
         if isinstance(action := DIALECTS[dialect].read(reply, BASE_WORLD), Submit)
     ]
     assert [action.rule for action in submitted] == [game["rule"] for game in games]
-    assert len(rows) == (len(games) if dialect == "compact" else len(targets(rows)))
+    assert len(rows) == (len(games) if DIALECTS[dialect].append_only else len(targets(rows)))
 
 
 def test_filters():

@@ -48,12 +48,12 @@ def collect(out, *more, player=None, env=ENV):
 
 
 def test_the_tiny_model_learns_it_and_is_scored_on_rules_it_never_saw():
-    brief = "--sft.max_steps", 250, "--grpo.max_steps", 1, "--dev_first", 60, "--wandb", False
+    brief = "--grpo.max_steps", 1, "--dev_first", 60, "--wandb", False
     printed = cli("pipeline", "--config", "examples/triples.yaml", "--out", "out", *brief)
     taught = {game["rule"] for game in lines("out/sft/traces-1.jsonl")[1:]}
     for stage in ("sft", "grpo"):
         found = cli_json("score", f"out/{stage}.dev.jsonl", "--verify", "--env", ENV)
-        assert found["verified"] == 60 and found["headline"]["estimate"] > 0.25  # a guess wins under 0.04
+        assert found["verified"] == 60 and found["headline"]["estimate"] > 0.7  # the best guess wins 1 in 27
         assert not taught & {game["rule"] for game in lines(f"out/{stage}.dev.jsonl")[1:]}
     assert "difference in points" in printed and '"chat"' in Path("out/report.html").read_text()
     assert Checkpoint("out/grpo").card.games == 6000 + 128
@@ -129,7 +129,7 @@ def test_its_own_reward_and_the_users_reach_grpo_after_sft_on_a_file_and_on_the_
     cli(*command)
     logged = {key: value for line in lines("out/grpo/metrics.jsonl") for key, value in line.items()}
     assert [logged[key] for key in ("rewards/win", "rewards/mine.py:turns", "dev/turns")] == [0.25, 3, 3]
-    assert Checkpoint("out/sft").card.games == 4
+    assert Checkpoint("out/sft").card.games == 2  # the student's replies are all cut off
 
 
 @pytest.mark.parametrize(
