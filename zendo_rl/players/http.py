@@ -85,9 +85,8 @@ class HttpPlayer:
                 ) from None
             except (openai.APIError, ValueError) as error:
                 refused = getattr(error, "status_code", None) in (None, 400, 413, 422)
-                return Failure(
-                    OUT_OF_CONTEXT if refused and is_out_of_context(str(error)) else self._cause(error)
-                )
+                said = f"{getattr(error, 'code', '')} {error}"  # the client's text leaves out the code
+                return Failure(OUT_OF_CONTEXT if refused and is_out_of_context(said) else self._cause(error))
             if reply := self._reply(response, observation):
                 return reply
         return Failure("the endpoint sent no reply")
