@@ -37,6 +37,9 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return node.value
+
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         """YAML would read 010 as 8, and 1:30 as 90."""
         return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value
@@ -44,7 +47,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT_FORM, list("-+.0123456789"))
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
 
 
 def parse_yaml(text: str) -> Any:

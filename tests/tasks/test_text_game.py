@@ -53,7 +53,7 @@ def test_the_tiny_model_learns_it_and_is_scored_on_rules_it_never_saw():
     taught = {game["rule"] for game in lines("out/sft/traces-1.jsonl")[1:]}
     for stage in ("sft", "grpo"):
         found = cli_json("score", f"out/{stage}.dev.jsonl", "--verify", "--env", ENV)
-        assert found["verified"] == 60 and found["headline"]["estimate"] > 0.7  # the best guess wins 1 in 27
+        assert found["verified"] == 60 and found["headline"]["estimate"] > 0.7
         assert not taught & {game["rule"] for game in lines(f"out/{stage}.dev.jsonl")[1:]}
     assert "difference in points" in printed and '"chat"' in Path("out/report.html").read_text()
     assert Checkpoint("out/grpo").card.games == 6000 + 128

@@ -100,7 +100,7 @@ class Probe(Settings):
         )
 
     def check_logprobs(self, logprobs_PK: ArrayLike, tolerance: float, who: str) -> None:
-        error = np.abs(np.subtract(logprobs_PK, self.logprobs)).mean()
+        error = np.abs(np.asarray(logprobs_PK) - np.asarray(self.logprobs)).mean()
         check_error(error, max(tolerance, self.tolerance), who)
 
 
