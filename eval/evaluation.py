@@ -1,7 +1,8 @@
 """`zendo-rl eval`: every player on the benchmark and on each prior, with the crossover."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -11,7 +12,9 @@ from typing import Any
 import orjson
 
 from zendo_rl.core.seeding import digest
+from zendo_rl.core.usage import Call
 from zendo_rl.errors import UserError
+from zendo_rl.eval.calls import run_calls
 from zendo_rl.eval.collect import collect_run, run_header
 from zendo_rl.eval.compare import Measured, Played, judge, measure
 from zendo_rl.eval.crossover import Experiments, crossover, given_evidence
@@ -29,8 +32,10 @@ from zendo_rl.game.prior import Prior, benchmark
 from zendo_rl.game.rules import RuleClass
 from zendo_rl.models.card import Card
 from zendo_rl.outputs import write_whole
+from zendo_rl.players.hosted.journal import crossover_journal_of, journal_of, journaling, stored_calls
 from zendo_rl.players.loader import PlayerLoader
-from zendo_rl.rollout.runfile import CIRCUMSTANCES, RunFile
+from zendo_rl.rollout.collector import Player
+from zendo_rl.rollout.runfile import CIRCUMSTANCES, RunFile, recorded_header
 
 DEFAULT_PRIORS = ("withheld-tuning", "unseen-pairs", "unseen-value", "compositions", "shifted", "literature")
 
@@ -45,6 +50,7 @@ class Evaluation:
     seed: int = 0
     overwrite: bool = False
     _given: dict[str, dict[str, Experiments]] = field(default_factory=dict)
+    _is_finished: bool = field(init=False, default=True)  # every game, those of the crossover too
     _place: Path = field(init=False)  # where the games are played
 
     @cached_property
@@ -93,6 +99,8 @@ class Evaluation:
             if self._place != self.out:
                 self._check_played(names)
                 files.replace_by_draft()
+            if self._is_finished:
+                files.remove_journals()
         return results
 
     def _check_played(self, names: list[str]) -> None:
@@ -124,14 +132,16 @@ class Evaluation:
     def _player(self, name: str, loader: PlayerLoader, sets: dict[str, GameSet]) -> Summary:
         card = loader.checkpoint.card if loader.checkpoint else Card()
         summaries = {}
+        for set_name in sets if loader.spec.is_endpoint else ():
+            _count_earlier_calls(loader, self._path(name, set_name))
         for set_name, games in sets.items():
             run = self._play(name, loader, set_name, games)
             own = list(map(_without_reasoning, run.trajectories()))
             if set_name not in self._given:
                 self._given[set_name] = given_evidence(list(games.games()), games.prior)
-            results, malformed = crossover(
-                own, loader.bare_player(games.prior), self._given[set_name], games.prior, self.seed
-            )
+            with _crossover_player(loader, games, run) as player:
+                results, malformed = crossover(own, player, self._given[set_name], games.prior, self.seed)
+            self._is_finished &= all(r.value is not None for played in results.values() for r in played)
             exposure = exposures(games.classes, card)
             gap = self._gap(name, loader, card, own) if games is self.benchmark_games else None
             parts = {}
@@ -160,6 +170,7 @@ class Evaluation:
             "has_record": bool(card.trained),
             "unknown_history": card.unknown_history,
             "sets": summaries,
+            **({"usage": loader.spending.usage.to_json()} if loader.spec.is_endpoint else {}),
         }
 
     def _twins(self, card: Card) -> dict[str, RuleClass]:
@@ -198,6 +209,28 @@ class Evaluation:
                 about, differences = measure(first, second)
                 family.append(({"set": set_name, **about}, differences))
         return judge(on_benchmark) + judge(on_priors)
+
+
+def _count_earlier_calls(loader: PlayerLoader, path: Path) -> None:
+    """The cap is on the whole evaluation, however many commands it takes."""
+    if header := recorded_header(path):
+        entries = stored_calls(crossover_journal_of(path), header)
+        loader.spending.add_earlier(
+            crossover_journal_of(path), (Call.parse(entry["call"]) for entry in entries)
+        )
+        loader.spending.add_earlier(journal_of(path), run_calls(RunFile(path)))
+
+
+@contextmanager
+def _crossover_player(loader: PlayerLoader, games: GameSet, run: RunFile) -> Iterator[Player]:
+    if not loader.spec.is_endpoint:
+        yield loader.bare_player(games.prior)
+        return
+    with (
+        journaling(crossover_journal_of(run.path), run.header) as journal,
+        closing(loader.hosted_player(journal)) as player,
+    ):
+        yield player
 
 
 def _without_reasoning(trajectory: ZendoTrajectory) -> ZendoTrajectory:

@@ -1,5 +1,6 @@
 """An evaluation's folder: which of its files are ours, and replacing one evaluation by another."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import orjson
@@ -8,6 +9,7 @@ from zendo_rl.core.records import Record
 from zendo_rl.errors import UserError
 from zendo_rl.files import read_text
 from zendo_rl.outputs import Replacement
+from zendo_rl.players.hosted.journal import crossover_journal_of, journal_of, remove_journal
 from zendo_rl.rollout.runfile import check_run_file, is_run_file, run_differences
 
 RESULTS_FILE, REPORT_FILE = "results.json", "report.html"
@@ -62,6 +64,7 @@ class EvaluationFolder:
         for name in self._runs:
             check_run_file(self.path / name)
         complete = bool(listed_runs(self.path))
+        has_calls_left = any(path.exists() for path in self._journals(self._runs))
         begun = {path.name for path in draft.glob("*.jsonl")}
         is_interrupted = begun and begun <= self._runs.keys() and not self._differs(draft)
         if is_interrupted and (reusable or not overwrite):
@@ -69,13 +72,23 @@ class EvaluationFolder:
         if overwrite:
             self._replacement.discard()
             return draft if complete or any((self.path / name).exists() for name in self._runs) else self.path
-        if self.holds_other() or (complete and not reusable):
+        if self.holds_other() or (complete and not reusable and not has_calls_left):
             raise UserError(
                 f"{self.path} holds an earlier evaluation: choose another --out, or add --overwrite"
             )
         return self.path
 
+    def _journals(self, runs: Iterable[str]) -> list[Path]:
+        return [of(self.path / name) for name in runs for of in (journal_of, crossover_journal_of)]
+
+    def remove_journals(self) -> None:
+        for journal in self._journals(self._runs):
+            remove_journal(journal)
+
     def replace_by_draft(self) -> None:
-        runs = [self.path / name for name in {*listed_runs(self.path), *self._runs}]
+        names = {*listed_runs(self.path), *self._runs}
+        for journal in self._journals(names):
+            remove_journal(journal)
+        runs = [self.path / name for name in names]
         stale = [run for run in runs if run.exists() and is_run_file(run)]
         self._replacement.commit([self.path / REPORT_FILE, *stale])

@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from zendo_rl.core.seeding import digest
@@ -42,6 +43,10 @@ class GameSet:
         return replace(
             self, games=lambda: (replace(g, settings=settings) for g in self.games()), settings=settings
         )
+
+    def part(self, shard: tuple[int, int]) -> Iterator[Any]:
+        """Which part of how many, counted from 1."""
+        return islice(self.games(), shard[0] - 1, None, shard[1])
 
     def header(self) -> dict[str, Any]:
         if self.env:

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from zendo_rl.core.seeding import digest
+from zendo_rl.eval.calls import usage_cells
 from zendo_rl.eval.diagnose import LABELS, diagnose
 from zendo_rl.eval.evaluation import RESULTS_FILE
 from zendo_rl.eval.findings import CONDITIONS
 from zendo_rl.eval.priors import run_prior
 from zendo_rl.eval.score import score
+from zendo_rl.eval.tables import played_under
 from zendo_rl.files import read_json_lines, read_text
 from zendo_rl.game.episode import Example
 from zendo_rl.models.card import METRICS_FILE
 from zendo_rl.outputs import write_whole
-from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.rollout.runfile import RunFile, run_names
 
 MAX_REPLAYS = 500  # of each run; every figure counts all its games
 MAX_TEXT = 2000  # characters of one reply or reasoning
@@ -26,8 +28,8 @@ _TEMPLATE = Path(__file__).with_name("report.html")
 _CURVES = ("loss", "win_rate", "dev/headline", "experiments", "alive_at_first", "never_submit", "malformed")
 
 
-def write_report(sources: Sequence[Path], out: Path) -> None:
-    """From the folder that `eval` wrote, or from run files."""
+def write_report(sources: Sequence[Path], out: Path, names: Sequence[str] = ()) -> None:
+    """From the folder that `eval` wrote, or from run files, for which `names` may be given."""
     if len(sources) == 1 and sources[0].is_dir():
         results = json.loads(read_text(sources[0] / RESULTS_FILE))
         for player in results["players"]:
@@ -37,16 +39,26 @@ def write_report(sources: Sequence[Path], out: Path) -> None:
         results = {
             "sets": ["games"],
             "comparisons": [],
-            "players": [_from_run_file(path) for path in sources],
+            "players": list(map(_from_run_file, sources, names or _names(sources))),
         }
     for player in results["players"]:
         player["curves"] = _curves(player.pop("folder"))
+        summary = player["sets"][results["sets"][0]]["score"]
+        player["played"] = ", ".join(filter(None, [summary.get("backend"), played_under(summary)]))
+        player["usage"] = usage_cells(player.get("usage") or summary.get("usage"))
     data = json.dumps(results | {"conditions": CONDITIONS, "measures": LABELS}, separators=(",", ":"))
     # With no `<` left, no text in the data can end its script element.
     write_whole(out, read_text(_TEMPLATE).replace("/*DATA*/", data.replace("<", "\\u003c")))
 
 
-def _from_run_file(path: Path) -> dict[str, Any]:
+def _names(paths: Sequence[Path]) -> list[str]:
+    """A run that was named, or played at an endpoint, is known better by that than by its file."""
+    runs = list(map(RunFile, paths))
+    is_named = [bool(run.header.get("name")) or run.header.get("backend") == "http" for run in runs]
+    return [name if named else run.path.stem for run, name, named in zip(runs, run_names(runs), is_named)]
+
+
+def _from_run_file(path: Path, name: str) -> dict[str, Any]:
     run = RunFile(path)
     played: dict[str, Any] = {"score": score(run), "parts": {}}
     if run.env:
@@ -54,7 +66,7 @@ def _from_run_file(path: Path) -> dict[str, Any]:
     else:
         played |= {"behaviour": diagnose(run)["all"], "games": _replays(run)}
     return {
-        "name": path.stem,
+        "name": name,
         "folder": path.with_name(path.name.partition(".")[0]),
         "sets": {"games": played},
     }

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from zendo_rl.core.records import Record
 from zendo_rl.core.trajectory import OUT_OF_CONTEXT
+from zendo_rl.eval.calls import run_usage
 from zendo_rl.eval.intervals import Estimate, korn_graubard, mean_of_tiers, mover, stratified_mean
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.prior import TIERS
 from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.settings import GameSettings
-from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.rollout.runfile import RunFile, run_name
 
 HEADLINE_TIERS = TIERS[1:]  # T1 is diagnostic
 CATALOGUE_TIERS = ("T2", "T3", "T4")  # the part that matches ZendoBench's catalogue
@@ -153,6 +154,7 @@ def summarise(results: Sequence[Result], header: Record) -> Summary:
     tiers = tier_rates(results, header)
     summary: Summary = {
         "player": header.get("player"),
+        "name": run_name(header),
         "tiers": tiers,
         "headline": combined_rate(results, header, headline_tiers(header, tiers)),
     }
@@ -184,4 +186,5 @@ def score(run: RunFile) -> Summary:
         limits["replies"] += len(turns)
         limits["cut_replies"] += sum(isinstance(turn, dict) and bool(turn.get("cut")) for turn in turns)
         limits["out_of_context"] += record.get("error") == OUT_OF_CONTEXT
-    return summarise(results, run.header) | limits
+    usage = {"usage": run_usage(run)} if run.header.get("backend") == "http" else {}
+    return summarise(results, run.header) | limits | usage

@@ -1,6 +1,7 @@
 """Results for the terminal."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -9,13 +10,14 @@ from rich.table import Table
 from rich.text import Text
 
 from zendo_rl.errors import printable
+from zendo_rl.eval.calls import usage_cells
 from zendo_rl.eval.diagnose import LABELS, W0_BANDS
 from zendo_rl.eval.findings import COLUMNS
 from zendo_rl.eval.score import WITHHELD, Summary, score
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.dialects.base import answer_text
 from zendo_rl.game.env import ZendoTrajectory
-from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.rollout.runfile import RunFile, run_name
 from zendo_rl.rollout.text_game import text_transcript
 
 
@@ -46,13 +48,22 @@ def percent(summary: Summary, signed: bool = False) -> str:
     return f"{100 * summary['estimate']:{style}} [{interval}]"
 
 
-def _conditions(summary: Summary) -> str:
+def played_under(summary: Summary) -> str:
     sampling, said = summary.get("sampling"), [summary["games"], summary.get("changed_settings")]
     said += summary.get("checks", [])
-    if sampling:
+    if summary.get("backend") == "http":
+        said += [_setting(*setting) for setting in (sampling or {}).items() if setting[1] is not None]
+        said += [] if "temperature" in (sampling or {}) else ["the provider's temperature"]
+    elif sampling:
         said.append(f"temperature {sampling['temperature']:g}" if sampling.get("temperature") else "greedy")
         said += [option for option in ("thinking", "grammar") if sampling.get(option)]
     return ", ".join(filter(None, said))
+
+
+def _setting(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return name if value else f"no {name}"
+    return f"{name} {json.dumps(value) if isinstance(value, dict) else number(value)}"
 
 
 def _limits(summary: Summary) -> dict[str, str]:
@@ -72,24 +83,41 @@ def _training(summary: Summary) -> dict[str, object]:
     return {"classes it trained on": count if summary["history_known"] else f"unknown: {count} on record"}
 
 
+def score_cells(summary: Summary) -> dict[str, object]:
+    return {
+        **{tier: f"{percent(part)}  n={part['scored']}" for tier, part in summary["tiers"].items()},
+        **({"T2-T4": percent(summary["t2_t4"])} if "t2_t4" in summary else {}),
+        f"headline ({summary['headline']['over']})": percent(summary["headline"]),
+        "unfinished games": summary["unfinished"],
+        **_limits(summary),
+        "played": played_under(summary),
+        **_training(summary),
+        **usage_cells(summary.get("usage")),
+    }
+
+
+def row_names(columns: Iterable[Mapping[str, object]]) -> list[str]:
+    """A name that only some columns have goes after the one that it follows there."""
+    names: list[str] = []
+    for column in columns:
+        position = 0
+        for name in column:
+            if name not in names:
+                names.insert(position, name)
+            position = names.index(name) + 1
+    return names
+
+
+def print_columns(title: str, columns: Mapping[str, Mapping[str, object]]) -> None:
+    rows = (
+        [name, *(column.get(name) for column in columns.values())] for name in row_names(columns.values())
+    )
+    print_table(title, ["", *columns], rows)
+
+
 def print_scores(scores: dict[str, Summary]) -> None:
     """One column a run."""
-    columns = [
-        {
-            **{tier: f"{percent(part)}  n={part['scored']}" for tier, part in summary["tiers"].items()},
-            **({"T2-T4": percent(summary["t2_t4"])} if "t2_t4" in summary else {}),
-            f"headline ({summary['headline']['over']})": percent(summary["headline"]),
-            "unfinished games": summary["unfinished"],
-            **_limits(summary),
-            "played": _conditions(summary),
-            **_training(summary),
-        }
-        for summary in scores.values()
-    ]
-    names = dict.fromkeys(name for column in columns for name in column)
-    print_table(
-        "Wins, % [95% interval]", ["", *scores], ([name, *(c.get(name) for c in columns)] for name in names)
-    )
+    print_columns("Wins, % [95% interval]", {name: score_cells(summary) for name, summary in scores.items()})
     for name, summary in scores.items():
         if any("withheld" in tier for tier in summary["tiers"].values()):
             print(printable(f"{name}: a rate is withheld where {WITHHELD}."))
@@ -137,7 +165,9 @@ def print_comparisons(comparisons: Sequence[Summary]) -> None:
 def _contrast(first: Any, second: Any) -> str:
     if isinstance(first, dict) and isinstance(second, dict):
         return ", ".join(
-            f"{key} {first[key]} against {second.get(key)}" for key in first if first[key] != second.get(key)
+            f"{key} {first.get(key)} against {second.get(key)}"
+            for key in first | second
+            if first.get(key) != second.get(key)
         )
     return f"{first} against {second}"
 
@@ -163,6 +193,8 @@ def print_evaluation(results: dict[str, Any]) -> None:
                 )
                 readings.append(f"  {name}, {part}: {'; '.join(found['reading'])}")
             readings += [f"  {name}, {what}: {count}" for what, count in _limits(played["score"]).items()]
+        if spent := usage_cells(player.get("usage")):
+            readings.append(f"  in all: {'; '.join(f'{what} {cell}' for what, cell in spent.items())}")
         readings += [f"  unknown history: {gap}" for gap in player.get("unknown_history", ())]
         print_table(
             f"Crossover for {player['name']}: wins, % over classes", ["games", "classes", "n", *COLUMNS], rows
@@ -197,4 +229,4 @@ def print_sample_game(run: RunFile) -> None:
 
 def print_run(run: RunFile) -> None:
     print_sample_game(run)
-    print_scores({str(run.header.get("player", "")): score(run)})
+    print_scores({run_name(run.header): score(run)})

@@ -227,7 +227,13 @@ def rows_as_batch(rows: list[Row], count: int) -> dict[str, Tensor]:
 def grpo_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> GameTrainer:
     stage = setup.stage
     # The trainer scores the whole softmax, so rollouts must sample from it.
-    untruncated = {"temperature": arguments.temperature, "top_p": 1.0, "top_k": 0, "presence_penalty": 0.0}
+    untruncated = {
+        "temperature": arguments.temperature,
+        "top_p": 1.0,
+        "top_k": 0,
+        "min_p": 0.0,
+        "presence_penalty": 0.0,
+    }
     sampling = setup.card.sampling.model_copy(update=untruncated)
     if "max_completion_length" in stage.trainer:
         sampling.max_answer_tokens = arguments.max_completion_length

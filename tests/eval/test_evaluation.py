@@ -113,7 +113,9 @@ def test_training_code_does_not_import_the_ideal_player():
 
 
 def test_scoring_and_http_do_not_import_torch_and_the_game_needs_only_numpy():
-    assert "torch" not in imports("import zendo_rl.cli.runs, zendo_rl.cli.playing, zendo_rl.players.http")
+    assert "torch" not in imports(
+        "import zendo_rl.cli.runs, zendo_rl.cli.playing, zendo_rl.players.hosted.player"
+    )
     assert not {"yaml", "pydantic", "scipy"} & imports(
         "import zendo_rl.game.env, zendo_rl.game.prior, zendo_rl.game.dealing"
     )

@@ -1,7 +1,7 @@
 """An endpoint's context-length error is the player's loss. Against a loopback server."""
 
 import pytest
-from players.test_http import collect, serving
+from endpoints import collect, serving
 from support import cli, cli_error, cli_json
 
 TOO_LONG = [

@@ -4,75 +4,19 @@ import json
 import random
 import socket
 import subprocess
-import threading
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
 import pytest
+from endpoints import SUBMIT, collect, completion, serving
 from support import BIN, SMALL_RECIPE, cli, cli_error, cli_json, lines
 
 from zendo_rl.core.chat import split_reasoning
 
 KEY = "sk-not-a-real-key-1234"
-SUBMIT = '{"action":"submit","rule":"true"}'
-
-
-def completion(content, finish="stop", **message):
-    choice = {
-        "index": 0,
-        "finish_reason": finish,
-        "message": {"role": "assistant", "content": content, **message},
-    }
-    return 200, {
-        "choices": [choice],
-        "usage": {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10},
-    }
-
-
-@contextmanager
-def serving(respond):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status, body = respond(request, self.headers)
-            data = body if isinstance(body, bytes) else json.dumps(body).encode()
-            with suppress(OSError):  # the client may have timed out
-                self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.send_header("Content-Length", str(len(data)))
-                self.send_header("Retry-After-Ms", "1")
-                self.end_headers()
-                self.wfile.write(data)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/v1"
-        server.shutdown()
-
-
-def collect(url, first=1):
-    return (
-        "collect",
-        "--player",
-        url,
-        "--model",
-        "m",
-        "--tiers",
-        "T3",
-        "--first",
-        first,
-        "--out",
-        "run.jsonl",
-        "--concurrency",
-        4,
-    )
 
 
 def test_faults_lose_no_game_and_leak_no_key(monkeypatch, capsys):
@@ -121,7 +65,7 @@ def test_a_passing_error_is_retried():
 
 
 @pytest.mark.parametrize(("status", "cause"), [(500, "keeps failing"), (401, "refused")])
-def test_a_run_that_keeps_failing_stops_with_the_cause(status, cause, monkeypatch):
+def test_an_endpoint_that_never_answers_stops_the_run_with_the_cause(status, cause, monkeypatch):
     monkeypatch.setenv("ZENDO_API_KEY", KEY)
     with serving(lambda *_: (status, {"error": {"message": f"no luck for {KEY}"}})) as url:
         message = cli_error(*collect(url, first=100), "--retries", 0)
@@ -135,21 +79,6 @@ def test_another_services_key_is_not_sent(monkeypatch):
     with serving(lambda _, headers: seen.append(str(headers)) or completion(SUBMIT)) as url:
         cli(*collect(url))
     assert seen and KEY not in "".join(seen)
-
-
-@pytest.mark.parametrize(
-    "response",
-    [
-        completion(SUBMIT, reasoning="Hmm."),
-        completion(SUBMIT, reasoning_content="Hmm."),
-        completion(f"<think>\nHmm.\n</think>\n{SUBMIT}"),
-    ],
-)
-def test_reasoning_is_stored_alike_however_it_comes(response):
-    with serving(lambda *_: response) as url:
-        cli(*collect(url))
-    turn = lines("run.jsonl")[1]["turns"][0]
-    assert (turn["reply"], turn["reasoning"], turn["usage"]) == (SUBMIT, "Hmm.", [7, 3])
 
 
 def test_calls_cut_at_the_cap_are_counted_apart():
@@ -181,6 +110,8 @@ def test_a_real_server_plays_as_the_checkpoint_does_and_its_traces_train(trained
                 4,
                 "--dialect",
                 "compact",
+                "--temperature",
+                0,
                 "--max-answer-tokens",
                 48,
             )
@@ -232,6 +163,6 @@ def test_thinking_is_set_only_when_asked_and_a_placeholder_key_harms_no_reply(fl
     assert (
         requests[0].get("chat_template_kwargs", {}).get("enable_thinking")
         is sent
-        is header["sampling"]["thinking"]
+        is header["sampling"].get("thinking")
     )
     assert game["turns"][0]["reply"] == SUBMIT

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from players.test_http import SUBMIT, collect, completion, serving
+from endpoints import SUBMIT, collect, completion, serving
 from support import cli, cli_error, lines
 
 from zendo_rl.study.plan import load_plan

@@ -211,6 +211,7 @@ def test_under_a_grammar_an_untrained_model_plays_legally(random_models, dialect
         (Sampling(temperature=0.5), [0.685, 0.247, 0.062, 0.007]),
         (Sampling(temperature=1, top_k=2), [0.625, 0.375, 0, 0]),
         (Sampling(temperature=1, top_p=0.9), [0.526, 0.316, 0.158, 0]),
+        (Sampling(temperature=1, min_p=0.5), [0.625, 0.375, 0, 0]),
         (Sampling(), [1, 0, 0, 0]),
     ],
 )

@@ -2,7 +2,9 @@
 
 import argparse
 import importlib
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -45,10 +47,23 @@ def shard(text: str) -> tuple[int, int]:
     return part, parts
 
 
+def prices(text: str) -> dict[str, float]:
+    amounts = list(map(float, text.split(",")))
+    if len(amounts) not in (2, 3):
+        raise ValueError(text)
+    return dict(zip(("input", "output", "cached"), amounts))
+
+
+def json_object(text: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(fields := json.loads(text), dict):
+            return fields
+    raise argparse.ArgumentTypeError("not a JSON object")  # without the text, which may hold a key
+
+
 def _player_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument_group("player").add_argument
     option("--backend", choices=["torch", "mlx", "vllm"], help="default: mlx on Apple silicon, else torch")
-    option("--model", help="the model's name at an endpoint; its key is read from ZENDO_API_KEY")
     option(
         "--dialect",
         choices=["compact", "json", "terse"],
@@ -62,13 +77,30 @@ def _player_options(parser: argparse.ArgumentParser) -> None:
     )
     option("--explain", action="store_true", help="a scripted player gives its reasons")
     option("--concurrency", type=positive, help="games in flight")
-    option("--timeout", type=float, default=600, help="seconds for one call to an endpoint")
-    option("--retries", type=int, default=5, help="of a failed call to an endpoint")
     option("--seed", type=int, default=0)
-    option = parser.add_argument_group("sampling (default: the checkpoint's own, or greedy)").add_argument
+    option = parser.add_argument_group("endpoint").add_argument
+    option("--model", help="the model's name there")
+    option("--key-variable", metavar="NAME", help="the variable that holds its key (default: ZENDO_API_KEY)")
+    option("--max-cost", type=float, metavar="DOLLARS", help="for the whole run, earlier commands included")
+    option(
+        "--prices",
+        type=prices,
+        metavar="IN,OUT[,CACHED]",
+        help="dollars a million tokens, if it reports no cost",
+    )
+    option("--timeout", type=float, default=600, help="seconds of silence after which a call has failed")
+    option("--retries", type=int, default=5, help="of a failed call")
+    option("--reasoning-effort", metavar="LEVEL", help="such as low, medium or high")
+    option(
+        "--thinking-switch", metavar="FIELD", help="the field that carries --thinking (default: by its host)"
+    )
+    option("--seeded", action="store_true", default=None, help="send each call a seed drawn from --seed")
+    option("--extra-body", type=json_object, metavar="JSON", help="more fields for every request")
+    option = parser.add_argument_group("sampling (default: the checkpoint's or provider's own)").add_argument
     option("--temperature", type=float)
     option("--top-p", type=float)
     option("--top-k", type=int)
+    option("--min-p", type=float)
     option("--presence-penalty", type=float)
     option("--max-answer-tokens", type=positive)
     option("--thinking", action=argparse.BooleanOptionalAction)
@@ -127,6 +159,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--player", required=True, help=PLAYERS)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--env", metavar="FILE.py:FACTORY", help="play your own game, in place of Zendo")
+    parser.add_argument("--name", help="the player's name in tables")
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="play two games a tier at an endpoint, and estimate the cost of all",
+    )
     parser.add_argument("--games", choices=["dev", "sealed", "train"], help="default: dev, or all of --prior")
     parser.add_argument("--tiers", type=tiers, action=_AddTiers, help="such as T2,T3")
     parser.add_argument("--first", type=positive, help="games of each tier (for train, default: 500)")
@@ -160,12 +198,12 @@ def _parser() -> argparse.ArgumentParser:
     _player_options(parser)
 
     parser = command("score", "runs", "win rates with their intervals", "--json")
-    parser.add_argument("file", type=Path)
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
     parser.add_argument("--verify", action="store_true", help="first replay every game against the engine")
     parser.add_argument("--env", metavar="FILE.py:FACTORY", help="for --verify: the env that the run played")
 
     parser = command("diagnose", "runs", "how the player experiments, commits and uses evidence", "--json")
-    parser.add_argument("file", type=Path)
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
     parser.add_argument(
         "--check", action="append", default=[], help="count what this check would have stopped"
     )
@@ -207,9 +245,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
     parser.add_argument("--quantize", type=int, choices=[2, 3, 4, 6, 8], metavar="BITS", help="for mlx")
 
-    parser = command("study", "training", "run a planned experiment, or finish it", "--dry-run")
+    parser = command("study", "training", "run a planned experiment, or finish it")
     parser.add_argument(
-        "--overwrite", action="store_true", help="retrain the stages that the plan has changed"
+        "--dry-run",
+        action="store_true",
+        help="show what would run; hosted players play two games a tier, for an estimate",
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="redo the stages or players that the plan has changed"
     )
     parser.add_argument("plan", help="a file, or a shipped plan's name")
     parser.add_argument("--out", type=Path, help="default: runs/<the plan's name>")

@@ -7,15 +7,15 @@ from typing import Any
 
 from zendo_rl.errors import UserError
 from zendo_rl.eval.collect import collect_run
+from zendo_rl.eval.estimate import estimate_run
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
 from zendo_rl.eval.gamesets import GameSet, evaluation_games, text_games, training_games_by_tier
 from zendo_rl.eval.report import write_report
-from zendo_rl.eval.tables import print_evaluation, print_run
+from zendo_rl.eval.tables import print_columns, print_evaluation, print_run
 from zendo_rl.game.prior import TIERS, Prior
 from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
 from zendo_rl.game.settings import GameSettings
-from zendo_rl.models.sampling import Sampling
-from zendo_rl.players.loader import PlayerLoader, PlayerSpec
+from zendo_rl.players.loader import SAMPLING_KEYS, PlayerLoader, PlayerSpec
 from zendo_rl.rollout.runfile import RunFile
 
 _TRAINING_GAMES = 500
@@ -24,7 +24,7 @@ _TRAINING_GAMES = 500
 def _loaders(names: Sequence[str], arguments: Namespace) -> list[PlayerLoader]:
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     spec = {key: given[key] for key in PlayerSpec.model_fields if key in given}
-    sampling = {key: given[key] for key in Sampling.model_fields if key in given}
+    sampling = {key: given[key] for key in given if key in SAMPLING_KEYS}
     specs = PlayerSpec.for_each(names, spec | {"sampling": sampling, "checks": arguments.check})
     return [PlayerLoader(spec, for_env="env" in given) for spec in specs]
 
@@ -66,13 +66,19 @@ def run_collect(arguments: Namespace) -> None:
     settings = GameSettings.among(vars(arguments))
     (loader,) = _loaders([arguments.player], arguments)
     games = _zendo_games(arguments).under(settings) if arguments.env is None else _text_games(arguments)
-    collect_run(loader, games, arguments.out, arguments.seed, arguments.shard, arguments.overwrite)
+    if arguments.dry_run and not loader.spec.is_endpoint:
+        raise UserError("--dry-run estimates what an endpoint would charge, and this player is not one")
+    order = loader, games, arguments.out, arguments.seed, arguments.shard, arguments.overwrite
+    if arguments.dry_run:
+        print_columns("Estimate", {loader.spec.label: estimate_run(*order)})
+        return
+    collect_run(*order)
     run = RunFile(arguments.out)
     print_run(run)
     if errors := [record.get("error") for record in run.records() if record["outcome"] == "unfinished"]:
         raise UserError(
-            f"{len(errors)} games are unfinished, and the same command, without --overwrite, plays "
-            f"them again: {errors[-1]}"
+            f"{len(errors)} games are unfinished, and the same command, without --overwrite, goes on "
+            f"with them: {errors[-1]}"
         )
 
 

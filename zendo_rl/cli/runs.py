@@ -3,7 +3,9 @@
 import json
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Sequence
 from itertools import combinations
+from pathlib import Path
 
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.dataset import describe
@@ -17,50 +19,70 @@ from zendo_rl.eval.folder import is_report
 from zendo_rl.eval.interventions import against_bare, check_effects, would_fire
 from zendo_rl.eval.merge import merge_shards
 from zendo_rl.eval.report import write_report
-from zendo_rl.eval.score import score
+from zendo_rl.eval.score import Summary, score
 from zendo_rl.eval.tables import print_comparisons, print_diagnosis, print_run, print_scores, print_table
 from zendo_rl.eval.verify import verify, verify_text
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.outputs import refuse_inputs, replacing
 from zendo_rl.players.checks import Check
-from zendo_rl.rollout.runfile import RunFile, is_run_file
+from zendo_rl.rollout.runfile import RunFile, is_run_file, run_names
+
+
+def _named(files: Sequence[Path]) -> dict[str, RunFile]:
+    runs = list(map(RunFile, dict.fromkeys(files)))
+    return dict(zip(run_names(runs), runs))
+
+
+def _print_json(runs: dict[str, RunFile], found: dict[str, Summary], files: Sequence[Path]) -> None:
+    listed = [{**found[name], "name": name, "file": str(run.path)} for name, run in runs.items()]
+    print(json.dumps({"runs": listed} if len(files) > 1 else next(iter(found.values()))))
+
+
+def _verified(run: RunFile, env: str | None) -> Summary:
+    if run.env and not env:
+        raise UserError(f"to verify games of {run.env['name']}, name their code: --env FILE.py:FACTORY")
+    return {"verified": verify_text(run, env) if env else verify(run)}
 
 
 def run_score(arguments: Namespace) -> None:
-    run = RunFile(arguments.file)
     if arguments.env and not arguments.verify:
         raise UserError("--env goes with --verify")
-    if arguments.verify and run.env and not arguments.env:
-        raise UserError(f"to verify games of {run.env['name']}, name their code: --env FILE.py:FACTORY")
-    verified = {}
-    if arguments.verify:
-        verified["verified"] = verify_text(run, arguments.env) if arguments.env else verify(run)
-    summary = score(run) | verified
+    runs = _named(arguments.files)
+    verified = {name: _verified(run, arguments.env) for name, run in runs.items() if arguments.verify}
+    scores = {name: score(run) | verified.get(name, {}) for name, run in runs.items()}
     if arguments.json:
-        print(json.dumps(summary))
+        _print_json(runs, scores, arguments.files)
         return
-    print_scores({str(summary["player"]): summary})
-    if verified:
-        print(f"Verified: all {summary['verified']} games replay as recorded.")
+    print_scores(scores)
+    if arguments.verify:
+        print(f"Verified: all {sum(one['verified'] for one in scores.values())} games replay as recorded.")
+
+
+def _diagnosis(run: RunFile, unused_checks: Sequence[Check]) -> Summary:
+    checks = {f"{check}, had it been on": would_fire(run, check) for check in unused_checks}
+    if run.header.get("checks"):
+        checks["as played"] = check_effects(run.trajectories())
+    return diagnose(run) | {"unfinished": score(run)["unfinished"], "checks": checks}
 
 
 def run_diagnose(arguments: Namespace) -> None:
-    run = RunFile(arguments.file)
-    found = diagnose(run) | {"unfinished": score(run)["unfinished"]}
-    checks = {
-        f"{check}, had it been on": would_fire(run, check) for check in map(Check.parse, arguments.check)
-    }
-    if run.header.get("checks"):
-        checks["as played"] = check_effects(run.trajectories())
+    runs, checks = _named(arguments.files), list(map(Check.parse, arguments.check))
+    found = {name: _diagnosis(run, checks) for name, run in runs.items()}
     if arguments.json:
-        print(json.dumps(found | {"checks": checks}))
+        _print_json(runs, found, arguments.files)
         return
-    print_diagnosis({**found["tiers"], "all": found["all"]})
-    print(f"Unfinished games, left out: {found['unfinished']}")
-    for title, effects in checks.items():
-        rows = [[name, tally["fired"], tally["false_alarms"]] for name, tally in effects["by_check"].items()]
-        print_table(f"Checks in {effects['games']} games: {title}", ["check", "fired", "false alarms"], rows)
+    first, *others = found.values()
+    by_run = {name: one["all"] for name, one in found.items()}
+    print_diagnosis(by_run if others else {**first["tiers"], "all": first["all"]})
+    print(f"Unfinished games, left out: {', '.join(str(one['unfinished']) for one in found.values())}")
+    for name, one in found.items():
+        for title, effects in one["checks"].items():
+            rows = [
+                [check, tally["fired"], tally["false_alarms"]] for check, tally in effects["by_check"].items()
+            ]
+            games = f"{effects['games']} games of {name}" if others else f"{effects['games']} games"
+            print_table(f"Checks in {games}: {title}", ["check", "fired", "false alarms"], rows)
 
 
 def run_compare(arguments: Namespace) -> None:

@@ -27,6 +27,7 @@ from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.rollout.collector import play
 from zendo_rl.rollout.runfile import RunFile
+from zendo_rl.study.lineup import LineupStudy, is_lineup
 from zendo_rl.train.flags import parse_flags
 from zendo_rl.train.recipe import load_recipe
 
@@ -94,6 +95,11 @@ def run_export(arguments: Namespace) -> None:
 
 
 def run_study(arguments: Namespace) -> None:
+    if is_lineup(arguments.plan):
+        if arguments.workers:
+            raise UserError("--workers has no effect on a study of players: give each its concurrency")
+        study = LineupStudy(Path(arguments.plan), arguments.out, arguments.overwrite)
+        return study.estimate() if arguments.dry_run else study.run()
     from zendo_rl.study.run import run_study
 
     run_study(arguments.plan, arguments.out, arguments.workers, arguments.dry_run, arguments.overwrite)

@@ -22,7 +22,8 @@ def is_out_of_context(error: str) -> bool:
 
 def lost_if_out_of_context(record: Record) -> Record:
     """For an unfinished game, which is what earlier versions called one that ran out of context."""
-    lost = is_out_of_context(str(record.get("error", "")))
+    # A game with `calls` was judged with the error's status too, so its wording alone means nothing.
+    lost = "calls" not in record and is_out_of_context(str(record.get("error", "")))
     return record | {"outcome": "loss", "error": OUT_OF_CONTEXT} if lost else record
 
 

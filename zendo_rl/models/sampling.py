@@ -13,6 +13,9 @@ class Sampling(Settings):
     temperature: float = Field(default=0.0, ge=0)  # 0 is greedy
     top_p: float = Field(default=1.0, gt=0, le=1)
     top_k: int = Field(default=0, ge=0)
+    min_p: float = Field(
+        default=0.0, ge=0, le=1, exclude_if=lambda share: not share
+    )  # of the likeliest token
     presence_penalty: float = 0.0
     max_answer_tokens: int = Field(default=192, ge=1)
     thinking: bool = False

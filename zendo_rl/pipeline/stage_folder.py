@@ -34,10 +34,13 @@ _HARMLESS = (
     "run_name",
     "disable_tqdm",
 )
+_HARMLESS_IN_DATA = dict.fromkeys(
+    ("name", "concurrency", "timeout", "retries", "key_variable", "prices", "max_cost")
+)
 _OF_THE_START = ("start_weights", "start_card")
 _SHAPE_TRACES = ("name", "seed", "tiers", "exclude", "dialect", "data", "inputs")
 _OF_THE_GAME = ("env", "prior", "held_out", *GameSettings._fields)
-_TRACES = r"traces-\d+\.jsonl"
+_TRACES = r"traces-\d+\.jsonl(\.calls)?"
 _SAVED = r"""(?x:
     (zendo|probe)\.json | base_weights\.txt | chat_template\.jinja
     | (generation_|adapter_|tokenizer_)?config\.json | (tokenizer|special_tokens_map|trainer_state)\.json
@@ -171,6 +174,7 @@ def _essential(config: Config) -> Config:
     essential = {key: value for key, value in (defaults | config).items() if key not in _HARMLESS}
     if "data" in essential:
         essential["data"] = {
-            number: Source().model_dump() | source for number, source in enumerate(essential["data"], 1)
+            number: Source().model_dump() | source | _HARMLESS_IN_DATA
+            for number, source in enumerate(essential["data"], 1)
         }
     return essential

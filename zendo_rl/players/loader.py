@@ -1,16 +1,18 @@
 """From a player's name to the player, and to what a run file must say about it."""
 
-from collections.abc import Callable, Sequence
+import os
+import re
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
 from zendo_rl.core.seeding import digest
 from zendo_rl.errors import UserError
 from zendo_rl.game.dialects import DIALECTS
-from zendo_rl.game.dialects.base import conversation
+from zendo_rl.game.dialects.base import Dialect, conversation
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.models.checkpoint import Checkpoint
@@ -18,6 +20,9 @@ from zendo_rl.models.hardware import default_backend, device_name
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.players.checks import Check, Checked
 from zendo_rl.players.guessing import model_player
+from zendo_rl.players.hosted.journal import Journal
+from zendo_rl.players.hosted.request import HostedSampling, Talk
+from zendo_rl.players.hosted.spending import Prices, Spending
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
@@ -29,8 +34,9 @@ from zendo_rl.rollout.samplers.load import Loaded, load_backend
 from zendo_rl.rollout.text_prompter import ChatPrompter, FreeText
 from zendo_rl.settings import Settings
 
-# A hosted model may reason whether asked to or not, and that counts against its limit.
-HTTP_SAMPLING = Sampling(max_answer_tokens=8192)
+if TYPE_CHECKING:
+    from zendo_rl.players.hosted.player import HostedPlayer
+
 KEY_VARIABLE = "ZENDO_API_KEY"  # not OpenAI's own, which must never be sent to another host unasked
 _SCRIPTED, _LOCAL, _ENDPOINT = "a scripted player", "a local model", "an endpoint"
 # The options that only some kinds of player have.
@@ -38,10 +44,15 @@ _TAKEN_BY = {
     "model": {_ENDPOINT},
     "timeout": {_ENDPOINT},
     "retries": {_ENDPOINT},
+    "key_variable": {_ENDPOINT},
+    "prices": {_ENDPOINT},
+    "max_cost": {_ENDPOINT},
     "backend": {_LOCAL},
     "sampling": {_LOCAL, _ENDPOINT},
     "explain": {_SCRIPTED},
 }
+_SAMPLING_OF = {_LOCAL: Sampling.model_fields.keys(), _ENDPOINT: HostedSampling.model_fields.keys()}
+SAMPLING_KEYS = _SAMPLING_OF[_LOCAL] | _SAMPLING_OF[_ENDPOINT]
 
 
 _OF_ZENDO = ("dialect", "instructions", "explain", "checks")
@@ -49,6 +60,7 @@ _OF_ZENDO = ("dialect", "instructions", "explain", "checks")
 
 class PlayerSpec(Settings):
     player: str  # a scripted player, module:strategy, a checkpoint, a hub id or a URL
+    name: str | None = Field(default=None, min_length=1)  # in tables
     model: str | None = None  # the model's name at that URL
     backend: Literal["torch", "mlx", "vllm"] | None = None
     dialect: Literal["compact", "json", "terse"] | None = None  # by default a checkpoint's own
@@ -56,8 +68,11 @@ class PlayerSpec(Settings):
     checks: list[str] = Field(default_factory=list)
     explain: bool = False  # a scripted player gives its reasons
     concurrency: int | None = Field(default=None, ge=1)
-    timeout: float = Field(default=600, gt=0)
+    timeout: float = Field(default=600, gt=0)  # seconds of silence
     retries: int = Field(default=5, ge=0)
+    key_variable: str | None = KEY_VARIABLE  # None sends no key
+    prices: Prices | None = None
+    max_cost: float | None = Field(default=None, gt=0)  # dollars
     _url: Secret | None = PrivateAttr(default=None)  # an endpoint's whole URL; `player` keeps the public part
 
     @model_validator(mode="after")
@@ -66,7 +81,15 @@ class PlayerSpec(Settings):
             if self.kind not in _TAKEN_BY[option]:
                 name = next(iter(self.sampling)) if option == "sampling" else option
                 raise ValueError(f"{name} has no effect on {self.kind}")
-        Sampling.parse(self.sampling)
+        if foreign := self.sampling.keys() & SAMPLING_KEYS - _SAMPLING_OF.get(self.kind, set()):
+            needs = "a grammar needs the torch or mlx backend" if "grammar" in foreign else None
+            raise ValueError(needs or f"{min(foreign)} has no effect on {self.kind}")
+        if self.is_endpoint:
+            HostedSampling.parse(self.sampling).fields(self.player)
+        else:
+            Sampling.parse(self.sampling)
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_variable or "_"):
+            raise ValueError("key_variable is the name of an environment variable, in capitals, not the key")
         for check in self.checks:
             Check.parse(check)
         if self.is_endpoint and not self._url:
@@ -74,8 +97,6 @@ class PlayerSpec(Settings):
                 raise ValueError(f"a URL can't hold credentials, a query or a space: set {KEY_VARIABLE}")
             if not self.model:
                 raise ValueError("an endpoint needs --model NAME")
-            if self.sampling.get("grammar"):
-                raise ValueError("a grammar needs the torch or mlx backend")
             self._url, self.player = Secret(self.player), public(self.player)
         return self
 
@@ -87,6 +108,8 @@ class PlayerSpec(Settings):
         for player, kind in zip(players, kinds):
             others = {key for key, takers in _TAKEN_BY.items() if kind not in takers and takers & set(kinds)}
             own = {key: value for key, value in options.items() if key not in others}
+            if "sampling" in own and {_LOCAL, _ENDPOINT} <= set(kinds):
+                own["sampling"] = {k: v for k, v in own["sampling"].items() if k in _SAMPLING_OF[kind]}
             specs.append(cls.parse(own | {"player": player}))
         return specs
 
@@ -104,6 +127,10 @@ class PlayerSpec(Settings):
         return _SCRIPTED if self.player in STRATEGIES or self.is_plugin else _LOCAL
 
     @property
+    def label(self) -> str:
+        return self.name or self.model or self.player
+
+    @property
     def url(self) -> Secret:
         assert self._url
         return self._url
@@ -117,6 +144,13 @@ class PlayerSpec(Settings):
         return ":" in self.player and not self.is_endpoint and not Path(self.player).exists()
 
 
+_FREE_TEXT = Talk(lambda seen: seen.messages, lambda *_: FreeText())
+
+
+def _talk_in(dialect: Dialect) -> Talk:
+    return Talk(partial(conversation, dialect), lambda text, seen: dialect.read(text, seen.world))
+
+
 class PlayerLoader:
     """A resolved player. Weights are loaded only when it first plays."""
 
@@ -128,9 +162,14 @@ class PlayerLoader:
         self.spec, name = spec, spec.player
         self.checks = [Check.parse(check) for check in spec.checks]
         self.checkpoint: Checkpoint | None = None
+        self.spending = Spending(spec.prices, spec.max_cost)
         if spec.is_endpoint:
-            self.backend, dialect, sampling = "http", "json", HTTP_SAMPLING
-        elif spec.kind == _SCRIPTED:
+            self.backend, self.dialect = "http", DIALECTS[spec.dialect or "json"]
+            self._refuse_greedy_gate(spec.sampling.get("temperature"))
+            if spec.key_variable not in (None, KEY_VARIABLE) and not os.environ.get(spec.key_variable or ""):
+                raise UserError(f"the key_variable of {spec.label} is not set in the environment")
+            return
+        if spec.kind == _SCRIPTED:
             self.backend, dialect, sampling = "scripted", "compact", Sampling()
         elif "/" not in name and not Path(name).exists():
             raise UserError(
@@ -144,7 +183,7 @@ class PlayerLoader:
         self.dialect = DIALECTS[spec.dialect or dialect]
         self.sampling = (sampling.for_free_text() if for_env else sampling).updated(spec.sampling)
         changed = Sampling.parse(spec.sampling).model_dump(exclude_defaults=True)
-        if not self.sampling.temperature and (cuts := changed.keys() & {"top_p", "top_k"}):
+        if not self.sampling.temperature and (cuts := changed.keys() & {"top_p", "top_k", "min_p"}):
             raise UserError(f"{min(cuts)} has no effect on greedy play: set a temperature above 0")
         if "thinking_budget" in changed and not self.sampling.thinking:
             raise UserError("thinking_budget has no effect without thinking")
@@ -154,7 +193,11 @@ class PlayerLoader:
             raise UserError("guesses need a local model that plays the terse dialect, without thinking")
         if "guess_temperature" in changed and not self.sampling.guesses:
             raise UserError("guess_temperature has no effect without guesses")
-        if "gate" in dict(self.checks) and self.backend != "scripted" and not self.sampling.temperature:
+        if self.checkpoint:
+            self._refuse_greedy_gate(self.sampling.temperature)
+
+    def _refuse_greedy_gate(self, temperature: float | None) -> None:
+        if "gate" in dict(self.checks) and temperature == 0:
             raise UserError("the gate resamples, so it needs a temperature above 0")
 
     def header(self) -> dict[str, Any]:
@@ -167,11 +210,11 @@ class PlayerLoader:
             header["explain"] = self.spec.explain
             if self.spec.is_plugin:
                 header["source"] = digest(source_of(self.spec.player))
+        elif self.backend == "http":
+            sampling = HostedSampling.parse(self.spec.sampling).model_dump(exclude_none=True)
+            header |= {"model": self.spec.model, "sampling": sampling}
         else:
-            header |= {"model": self.spec.model or self.spec.player, "sampling": self.sampling.model_dump()}
-        if self.backend == "http":
-            # None leaves it to the server.
-            header["sampling"]["thinking"] = self.spec.sampling.get("thinking")
+            header |= {"model": self.spec.player, "sampling": self.sampling.model_dump()}
         if self.checkpoint:
             # The same weights may be reached by many paths.
             header["player"] = header["model"] = self.checkpoint.label
@@ -188,7 +231,9 @@ class PlayerLoader:
 
     def player(self, prior: Prior) -> Player:
         """`prior` is what a scripted player may know. Checks know only its public part."""
-        player = self.bare_player(prior)
+        return self.under_checks(self.bare_player(prior), prior)
+
+    def under_checks(self, player: Player, prior: Prior) -> Player:
         return Checked(player, self.checks, prior.public) if self.checks else player
 
     def bare_player(self, prior: Prior) -> Player:
@@ -199,10 +244,8 @@ class PlayerLoader:
             chat = self.checkpoint.chat(self.sampling.thinking)
             prompter = ZendoPrompter(chat, dialect, self.checkpoint.card.instructions)
             return model_player(self._loaded.sampler, prompter, self.sampling)
-        if self.backend == "http":
-            return self._endpoint(
-                partial(conversation, dialect), lambda text, seen: dialect.read(text, seen.world)
-            )
+        if spec.is_endpoint:
+            return self.hosted_player(Journal())
         strategy = STRATEGIES.get(spec.player) or load_object(spec.player)
         return ScriptedPlayer(strategy, prior, dialect, spec.explain)
 
@@ -210,16 +253,22 @@ class PlayerLoader:
         if self.checkpoint:
             prompter = ChatPrompter(self.checkpoint.chat(self.sampling.thinking))
             return ModelPlayer(self._loaded.sampler(), prompter, self.sampling)
-        if self.backend == "http":
-            return self._endpoint(lambda seen: seen.messages, lambda *_: FreeText())
+        if self.spec.is_endpoint:
+            return self.hosted_player(Journal())
         return TextTeacher(load_object(self.spec.player))
 
-    def _endpoint(self, messages: Callable, read: Callable) -> Player:
-        from zendo_rl.players.http import HttpPlayer
+    @property
+    def concurrency(self) -> int:
+        """At an endpoint."""
+        return self.spec.concurrency or 16
 
-        spec = self.spec
-        sets_thinking, limits = (
-            "thinking" in spec.sampling,
-            (spec.concurrency or 16, spec.timeout, spec.retries),
-        )
-        return HttpPlayer(spec.url, spec.model or "", messages, read, self.sampling, sets_thinking, *limits)
+    def hosted_player(self, journal: Journal) -> HostedPlayer:
+        from zendo_rl.players.hosted.endpoint import Endpoint
+        from zendo_rl.players.hosted.player import HostedPlayer
+
+        spec, sampling = self.spec, HostedSampling.parse(self.spec.sampling)
+        endpoint = Endpoint(spec.url, spec.key_variable, spec.timeout, spec.retries)
+        fields = {"model": spec.model, **sampling.fields(spec.player)}
+        talk = _FREE_TEXT if self.for_env else _talk_in(self.dialect)
+        seeded = bool(sampling.seeded)
+        return HostedPlayer(endpoint, fields, seeded, talk, self.concurrency, self.spending, journal)

@@ -59,7 +59,11 @@ def collect[T: Trajectory](envs: Iterable[tuple[PlayId, Env[T]]], player: Player
 
 
 def play_id_for(game: Dealt, seed: int) -> PlayId:
-    return seed_of("seat", seed, game.id)  # another word here would change every recorded game
+    return play_id_of(game.id, seed)
+
+
+def play_id_of(game_id: str, seed: int) -> PlayId:
+    return seed_of("seat", seed, game_id)  # another word here would change every recorded game
 
 
 def play[T: Trajectory](games: Iterable[Dealt[T]], player: Player, seed: int = 0) -> Iterator[T]:

@@ -1,7 +1,8 @@
 """Run files: a header, then one game a line, only ever appended to."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -45,13 +46,17 @@ class _Env(Settings):
     source: str
 
 
+class _Sampling(Settings, extra="ignore"):
+    temperature: float | None = None
+
+
 class _Header(Settings, extra="ignore"):
     """The optional fields that readers rely on."""
 
     games: _Games = _Games(count=0, digest="")
     prior: _Prior = _Prior(name="", classes=[])
     dialect: Literal["compact", "json", "terse"] = "compact"
-    sampling: dict[str, float | None] = Field(default_factory=dict)
+    sampling: _Sampling = _Sampling()
     checks: list[str] = Field(default_factory=list)
     env: _Env | None = None
     game_settings: dict[str, int] = Field(default_factory=dict)
@@ -209,10 +214,7 @@ class RunWriter:
             self.write_record(_as_stored(header))
             return
         run = RunFile(path)
-        if differences := run_differences(path, header):
-            raise UserError(
-                f"{path} holds a different run ({differences}): choose another file, or add --overwrite"
-            )
+        refuse_other_run(path, header)
         self.finished = {record["id"] for record in run.records() if record["outcome"] != "unfinished"}
         file.truncate(run.intact_bytes)
         file.seek(run.intact_bytes - 1)
@@ -222,6 +224,9 @@ class RunWriter:
     def write_record(self, record: Record) -> None:
         self._file.write(_line(record))
         self._file.flush()
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
 
 
 @contextmanager
@@ -238,11 +243,32 @@ def replace_run(path: Path, header: Record, records: Iterable[Record]) -> None:
             run.write_record(record)
 
 
+def refuse_other_run(path: Path, header: Record) -> None:
+    if differences := run_differences(path, header):
+        raise UserError(
+            f"{path} holds a different run ({differences}): choose another file, or add --overwrite"
+        )
+
+
+def run_name(header: Record) -> str:
+    """An endpoint's address says little, so its model names it."""
+    return str(header.get("name") or header.get("model") or header.get("player", ""))
+
+
+def run_names(runs: Sequence[RunFile]) -> list[str]:
+    """Runs of the same name are told apart by their files."""
+    names = [run_name(run.header) for run in runs]
+    return [name if names.count(name) == 1 else f"{name} ({run.path})" for name, run in zip(names, runs)]
+
+
 def run_differences(path: Path, header: Record) -> str:
     """Between the run in this file, if there is one, and the run that `header` describes."""
-    if not (recorded := recorded_header(path)):
-        return ""
-    old, new = _identity(recorded), _identity(_as_stored(header))
+    recorded = recorded_header(path)
+    return header_differences(recorded, header) if recorded else ""
+
+
+def header_differences(recorded: Record, header: Record) -> str:
+    old, new = _identity(_as_stored(recorded)), _identity(_as_stored(header))
     if "excluded" not in old or "excluded" not in new:  # a header need not list them
         old, new = old | {"excluded": None}, new | {"excluded": None}
     return differing(old, new)
@@ -251,9 +277,19 @@ def run_differences(path: Path, header: Record) -> str:
 def _identity(header: Record) -> Record:
     """A player that is known by a digest is the same under any path."""
     header = {"game_settings": STANDARD._asdict()} | header  # 0.1.0 knew no others
+    header = header | {"name": None}
+    if header.get("backend") == "http" and "grammar" in header.get("sampling", ()):
+        return header | {"sampling": _as_sent_by_0_1(header["sampling"])}
     if "weights" in header:
         return header | {"player": None, "model": None}
     return header | {"player": header["player"].rpartition(":")[2]} if "source" in header else header
+
+
+def _as_sent_by_0_1(sampling: Record) -> Record:
+    """It recorded every setting, sent or not. Giving those that it sent continues its run."""
+    always = ("temperature", "top_p", "max_answer_tokens", "thinking")
+    sent = {key: value for key, value in sampling.items() if value or key in always}
+    return sent if sampling.get("thinking") else sent | {"thinking_budget": None}
 
 
 def differing(old: Record, new: Record, prefix: str = "") -> str:

@@ -80,6 +80,7 @@ class _Chooser:
         if self.sampling.top_p < 1:
             logits = apply_top_p(logits - mx.logsumexp(logits), self.sampling.top_p)
         chances = mx.softmax(logits, axis=-1)
+        chances = mx.where(chances < self.sampling.min_p * chances.max(), 0, chances)
         running = chances.cumsum(-1)
         return (
             (running >= (1 - self.request.rng.random()) * running.max() * (1 - 1e-6)) & (chances > 0)

@@ -50,9 +50,10 @@ def _constrain(logits_BV: Tensor, requests: list[Request]) -> None:
 
 
 def _truncated(logits_BV: Tensor, sampling: Sampling) -> Tensor:
-    if not sampling.top_k and sampling.top_p == 1:
+    if not sampling.top_k and sampling.top_p == 1 and not sampling.min_p:
         return logits_BV
     best_BK, tokens_BK = logits_BV.topk(min(sampling.top_k or logits_BV.shape[1], logits_BV.shape[1]))
     chances_BK = best_BK.softmax(-1)
     best_BK[chances_BK.cumsum(-1) - chances_BK >= sampling.top_p] = -torch.inf
+    best_BK[chances_BK < sampling.min_p * chances_BK[:, :1]] = -torch.inf
     return torch.full_like(logits_BV, -torch.inf).scatter(1, tokens_BK, best_BK)

@@ -66,7 +66,7 @@ class VllmSampler:
         from vllm import SamplingParams
 
         return SamplingParams(
-            **self.sampling.model_dump(include={"top_p", "top_k", "presence_penalty"}),
+            **self.sampling.model_dump(include={"top_p", "top_k", "min_p", "presence_penalty"}),
             temperature=request.temperature_under(self.sampling),
             max_tokens=request.max_tokens,
             stop_token_ids=sorted(request.stop_ids),
