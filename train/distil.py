@@ -19,6 +19,7 @@ from trl import SFTTrainer
 
 from zendo_rl.core.task import Distillation, Round, Rounds
 from zendo_rl.errors import UserError
+from zendo_rl.rollout.samplers.torch_trees import check_full_attention, hidden_states
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.recipe import TINY
 from zendo_rl.train.setup_stage import StageSetup
@@ -108,17 +109,11 @@ class DistilTrainer(SFTTrainer):
         def tensor(array: np.ndarray) -> Tensor:
             return torch.from_numpy(array).to(model.device)
 
-        ids_BT = tensor(inputs["ids"])
-        visible_BTT = tensor(np.unpackbits(inputs["visible"], axis=-1, count=ids_BT.shape[1]))
         targets = {
             name: [tensor(column) for column in columns] for name, columns in inputs["targets"].items()
         }
         with self.accelerator.autocast(), self._compiled_layers():
-            dtype = torch.bfloat16 if self.args.bf16 else torch.float32
-            mask_B1TT = (visible_BTT[:, None].to(dtype) - 1) * 1e30
-            hidden_ND = model.base_model(
-                ids_BT, attention_mask=mask_B1TT, position_ids=tensor(inputs["position_ids"]), use_cache=False
-            ).last_hidden_state.flatten(0, 1)
+            hidden_ND = hidden_states(model, inputs, torch.bfloat16 if self.args.bf16 else torch.float32)
             losses = _token_losses(
                 model.get_output_embeddings(), hidden_ND, targets, self._teaching.token_losses
             )
@@ -174,8 +169,7 @@ def _dense_losses(head: nn.Module, hidden_ND: Tensor, targets: dict[str, list[Te
 
 def distil_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> DistilTrainer:
     config = model.config
-    if set(getattr(config, "layer_types", None) or ()) - {"full_attention"}:
-        raise UserError(f"distil needs full attention in every layer, which {config.model_type} lacks")
+    check_full_attention(config, "distil")
     if arguments.world_size > 1 or arguments.max_steps <= 0:
         raise UserError("distil needs max_steps, and one process")
     arguments.ignore_data_skip = True

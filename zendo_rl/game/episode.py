@@ -70,7 +70,7 @@ class Guess(NamedTuple):
 
     rule: str
     draws: int
-    refuted: int  # by how many examples, in the model's own verdict; it stops counting at two
+    refuted: int  # by how many examples, in the model's own verdict, before it stopped asking
 
 
 @dataclass(slots=True)

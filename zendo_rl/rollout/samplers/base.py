@@ -1,8 +1,9 @@
 """What a sampler is asked, and how it answers."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.rollout.collector import PlayId
@@ -50,3 +51,21 @@ class Sampler(Protocol):
         """Sample until some requests are done, and return those."""
 
     def release(self, play_id: PlayId) -> None: ...
+
+
+class Branches(NamedTuple):
+    """Prompts that begin alike."""
+
+    stem: list[int]
+    endings: list[list[int]]
+
+
+def by_stem(tokens: Sequence[int], prompts: Sequence[Branches]) -> list[list[int]]:
+    """From one token for each ending, in order."""
+    unread = iter(tokens)
+    return [[next(unread) for _ in endings] for _, endings in prompts]
+
+
+class BranchingSampler(Sampler, Protocol):
+    def likeliest_next(self, prompts: Sequence[Branches]) -> list[list[int]]:
+        """One token after each ending, at far less cost than a request. Nothing is kept."""

@@ -7,12 +7,12 @@ from zendo_rl.errors import require_extra
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.reference import reference_probe
 from zendo_rl.models.sampling import Sampling
-from zendo_rl.rollout.samplers.base import Sampler
+from zendo_rl.rollout.samplers.base import BranchingSampler
 
 
 class Loaded(NamedTuple):
     precision: str
-    sampler: Callable[[], Sampler]
+    sampler: Callable[[], BranchingSampler]
 
 
 def load_backend(

@@ -1,14 +1,17 @@
 """Many games at once on MLX, with each game's cache kept between turns."""
 
+from collections.abc import Sequence
+from itertools import batched
 from typing import Any
 
 import mlx.core as mx
 from mlx_lm.generate import BatchGenerator, StopSequences
 from mlx_lm.sample_utils import apply_top_k, apply_top_p
 
+from zendo_rl.core.trees import padded
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.rollout.collector import PlayId
-from zendo_rl.rollout.samplers.base import Request
+from zendo_rl.rollout.samplers.base import Branches, Request, by_stem
 
 
 class MlxSampler:
@@ -16,9 +19,22 @@ class MlxSampler:
 
     def __init__(self, model: Any, context_length: int, sampling: Sampling, capacity: int) -> None:
         self.sampling, self.capacity, self.context_length = sampling, capacity, context_length
+        self._model = model
         self._generator = BatchGenerator(model, completion_batch_size=capacity, prefill_batch_size=capacity)
         self._requests: dict[int, Request] = {}
         self._caches: dict[PlayId, tuple[list[int], Any]] = {}
+
+    def likeliest_next(self, prompts: Sequence[Branches]) -> list[list[int]]:
+        tokens: list[int] = []
+        for batch in batched(
+            (stem + ending for stem, endings in prompts for ending in endings), self.capacity
+        ):
+            # Padded on the right, where a causal model can't see it.
+            logits = self._model(mx.array(padded(batch).clip(min=0)))
+            tokens += (
+                logits[mx.arange(len(batch)), mx.array([len(ids) - 1 for ids in batch])].argmax(-1).tolist()
+            )
+        return by_stem(tokens, prompts)
 
     def submit(self, request: Request) -> None:
         read, cache = self._caches.pop(request.play_id, ([], None))

@@ -21,9 +21,10 @@ from zendo_rl.models.probe import Probe
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.models.torch_model import evaluating, tolerance_of
 from zendo_rl.rollout.collector import PlayId
-from zendo_rl.rollout.samplers.base import Request
+from zendo_rl.rollout.samplers.base import Branches, Request
 from zendo_rl.rollout.samplers.slot_cache import ATTENTION, SlotCache
 from zendo_rl.rollout.samplers.torch_tokens import choose_tokens
+from zendo_rl.rollout.samplers.torch_trees import likeliest_next
 
 _BLANK_SLOT = 0
 _PREFIX_SLOTS = (1, 2, 3)  # system prompts, one for each world in play
@@ -96,6 +97,9 @@ class TorchSampler:
         except (AttributeError, TypeError, ValueError, IndexError, RuntimeError) as error:
             raise UserError(f"{who} fails: {error}") from None
         probe.check(torch.cat(logits).cpu().numpy(), tolerance_of(self.model), who)
+
+    def likeliest_next(self, prompts: Sequence[Branches]) -> list[list[int]]:
+        return likeliest_next(self.model, prompts)
 
     def submit(self, request: Request) -> None:
         game = self._games.get(request.play_id)

@@ -1,12 +1,13 @@
 """vLLM for evaluation. Its prefix cache spares it from reading a game's history again."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from zendo_rl.errors import UserError, require_extra
 from zendo_rl.models.probe import ROUNDED, Probe
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.rollout.collector import PlayId
-from zendo_rl.rollout.samplers.base import Request
+from zendo_rl.rollout.samplers.base import Branches, Request, by_stem
 
 _MOST_LOGPROBS = 20  # that vLLM gives by default
 
@@ -46,6 +47,17 @@ class VllmSampler:
             # A token that is not listed is at most as likely as the last that is.
             found.append([likeliest.get(token, min(likeliest.values())) for token in tokens])
         probe.check_logprobs(found, ROUNDED, who)
+
+    def likeliest_next(self, prompts: Sequence[Branches]) -> list[list[int]]:
+        from vllm import SamplingParams
+
+        outputs = self._llm.generate(
+            [{"prompt_token_ids": stem + ending} for stem, endings in prompts for ending in endings],
+            SamplingParams(temperature=0, max_tokens=1, detokenize=False),
+            lora_request=self._adapter,
+            use_tqdm=False,
+        )
+        return by_stem([output.outputs[0].token_ids[0] for output in outputs], prompts)
 
     def submit(self, request: Request) -> None:
         self._waiting.append(request)
