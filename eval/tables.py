@@ -214,6 +214,9 @@ def transcript(trajectory: ZendoTrajectory) -> str:
     dialect, seen = DIALECTS["compact"], trajectory.observations()
     lines = dialect.prompt(seen[0]).splitlines()
     for turn, after in zip(trajectory.turns, seen[1:]):
+        if guesses := turn.reply.guesses:
+            passed = sum(not guess.refuted for guess in guesses)
+            lines.append(f"  (different rules guessed: {len(guesses)}; passing its own check: {passed})")
         answer = " ".join(answer_text(dialect, turn, after.world).split())[:300]
         lines.append(f"> {answer}  ->  {' '.join(dialect.prompt(after).split())}")
     return printable("\n".join([*lines, f"{trajectory.outcome}; the rule was {trajectory.game.hidden.rule}"]))

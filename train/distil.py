@@ -170,8 +170,8 @@ def _dense_losses(head: nn.Module, hidden_ND: Tensor, targets: dict[str, list[Te
 def distil_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> DistilTrainer:
     config = model.config
     check_full_attention(config, "distil")
-    if arguments.world_size > 1 or arguments.max_steps <= 0:
-        raise UserError("distil needs max_steps, and one process")
+    if arguments.world_size > 1:
+        raise UserError("distil trains in one process")
     arguments.ignore_data_skip = True
     if arguments.use_cpu and arguments.bf16:
         model.set_attn_implementation("eager")  # the CPU's fused attention is slow in bf16

@@ -13,8 +13,8 @@ from zendo_rl.errors import UserError, located, note
 from zendo_rl.files import CONFIGS, find_file, read_yaml
 from zendo_rl.game.prior import TIERS, check_tiers
 from zendo_rl.game.settings import STANDARD, GameSettings
-from zendo_rl.models.card import CARD_FILE
-from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.card import CARD_FILE, Card
+from zendo_rl.models.checkpoint import SHIPPED, Checkpoint
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.players.loader import PlayerSpec
 from zendo_rl.players.strategies import STRATEGIES
@@ -275,13 +275,26 @@ def _set_tiers(source: Source, of_stage: list[str]) -> None:
         source.tiers = of_stage
 
 
-def _thinks(stage: Stage, earlier: dict[str, Stage]) -> bool:
-    if "thinking" in stage.sampling:
-        return Sampling.parse(stage.sampling).thinking
+def _manner(stage: Stage, earlier: dict[str, Stage]) -> tuple[str, Sampling]:
+    """Its dialect and sampling, with what it inherits."""
     if stage.start:
-        return _thinks(earlier[stage.start], earlier)
-    card = Path(stage.model, CARD_FILE)
-    return card.is_file() and Checkpoint(stage.model, weights=False).card.sampling.thinking
+        dialect, sampling = _manner(earlier[stage.start], earlier)
+    else:
+        known = stage.model in SHIPPED or Path(stage.model, CARD_FILE).is_file()
+        card = Checkpoint(stage.model, weights=False).card if known else Card()
+        dialect, sampling = card.dialect, card.sampling
+    return stage.dialect or dialect, sampling.updated(stage.sampling)
+
+
+def _check_manner(stage: Stage, earlier: dict[str, Stage]) -> None:
+    dialect, sampling = _manner(stage, earlier)
+    if any(source.reasoning for source in stage.data) and not sampling.thinking:
+        raise UserError("reasoning: true has no effect unless sampling.thinking is true")
+    for key, given in (("distil", stage.distil), ("sampling.guesses", sampling.guesses)):
+        if given and (dialect != "terse" or sampling.thinking):
+            raise UserError(f"{key} needs dialect: terse, without thinking")
+    if stage.distil and stage.trainer.get("max_steps", 0) <= 0:
+        raise UserError("distil needs max_steps")
 
 
 def _notes_on_unused(stages: dict[str, Stage], origins: dict[str, dict[str, _Origin]]) -> Iterator[str]:
@@ -337,8 +350,7 @@ def recipe_from(name: str, content: dict[str, Any], flags: dict[str, Any]) -> Re
                 raise UserError("only the stage itself can give its name and kind")
             if stage.start and stage.start not in stages:
                 raise UserError(f"it starts from {stage.start}, which is not an earlier stage")
-            if any(source.reasoning for source in stage.data) and not _thinks(stage, stages):
-                raise UserError("reasoning: true has no effect unless sampling.thinking is true")
+            _check_manner(stage, stages)
         stages[stage_name] = stage
     if not isinstance(report, list) or not all(
         isinstance(stage, str) and stage in stages for stage in report

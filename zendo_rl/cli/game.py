@@ -1,22 +1,16 @@
 """Commands about the game itself."""
 
 import json
-import random
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.errors import UserError, located, printable
 from zendo_rl.files import read_text
-from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.evaluate import label_scenes
 from zendo_rl.game.prior_files import load_prior, load_world
 from zendo_rl.game.rules import parse_rule
-from zendo_rl.game.settings import GameSettings
 from zendo_rl.game.world import ROW_WORLD
-from zendo_rl.players.person import Person
-from zendo_rl.rollout.collector import play
 
 _ANY_TIER_WORLD = replace(ROW_WORLD, max_pieces=16)
 
@@ -45,16 +39,3 @@ def run_label(arguments: Namespace) -> None:
             raise UserError(f"{path}, line {number}: {error}") from None
     for label in label_scenes(rule, world, scenes):
         print("true" if label else "false")
-
-
-def run_play(arguments: Namespace) -> None:
-    seed = random.randrange(10**6) if arguments.seed is None else arguments.seed
-    settings = GameSettings.among(vars(arguments))
-    game = Curriculum(dict.fromkeys(arguments.tiers, 1.0)).games("play", settings=settings)[seed]
-    dialect = DIALECTS["compact"]
-    (trajectory,) = play([game], Person(dialect))
-    print(
-        printable(dialect.prompt(trajectory.observations()[-1])) if trajectory.outcome != "unfinished" else ""
-    )
-    result = {"win": "You win.", "loss": "You lose.", "unfinished": "You left."}[trajectory.outcome]
-    print(f"{result} The rule was {game.hidden.rule}. This was --seed {seed}.")

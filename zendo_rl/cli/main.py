@@ -12,7 +12,7 @@ from zendo_rl import __version__
 from zendo_rl.errors import errors_as_one_line, one_line
 from zendo_rl.game.settings import STANDARD
 
-PLAYERS = "scientist, bayes, hasty, random, seed-only, a checkpoint folder, a hub id, or an endpoint's URL"
+PLAYERS = "inducer, a scripted player such as scientist or bayes, a checkpoint folder, a hub id, or a URL"
 _TAKE_ANY_KEY = ("pipeline",)
 
 
@@ -22,10 +22,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _AddTiers(argparse.Action):
-    """Repeats add up, but replace the default."""
+    """Repeats add up."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: Any = None) -> None:
-        earlier = () if namespace.tiers is self.default else namespace.tiers
+        earlier = namespace.tiers or ()
         namespace.tiers = list(dict.fromkeys([*earlier, *values]))
 
 
@@ -150,9 +150,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("scenes", type=Path, help="one JSON scene a line; - reads standard input")
     parser.add_argument("--world", type=Path, help="default: the standard pieces, in a row of up to 16")
 
-    parser = command("play", "game", "play a game yourself")
-    parser.add_argument("--tiers", type=tiers, action=_AddTiers, default=["T1", "T2", "T3", "T4"])
-    parser.add_argument("--seed", type=int, help="to play the same game again")
+    parser = command("play", "play", "play a game yourself, or watch a player")
+    parser.add_argument("--player", help=PLAYERS)
+    parser.add_argument("--rule", help="your own, such as 'exists and RED not FLAT'; default: one of --tiers")
+    parser.add_argument("--world", type=Path, help="of that rule: a file, or a tier's name")
+    parser.add_argument("--tiers", type=tiers, action=_AddTiers, help="default: T1 to T4")
+    _player_options(parser)
+    parser.set_defaults(seed=None)  # a new game each time
     _game_options(parser)
 
     parser = command("collect", "playing", "play games into a run file, or finish one", "--overwrite")

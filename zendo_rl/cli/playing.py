@@ -21,7 +21,7 @@ from zendo_rl.rollout.runfile import RunFile
 _TRAINING_GAMES = 500
 
 
-def _loaders(names: Sequence[str], arguments: Namespace) -> list[PlayerLoader]:
+def player_loaders(names: Sequence[str], arguments: Namespace) -> list[PlayerLoader]:
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     spec = {key: given[key] for key in PlayerSpec.model_fields if key in given}
     sampling = {key: given[key] for key in given if key in SAMPLING_KEYS}
@@ -64,7 +64,7 @@ def _zendo_games(arguments: Namespace) -> GameSet:
 
 def run_collect(arguments: Namespace) -> None:
     settings = GameSettings.among(vars(arguments))
-    (loader,) = _loaders([arguments.player], arguments)
+    (loader,) = player_loaders([arguments.player], arguments)
     games = _zendo_games(arguments).under(settings) if arguments.env is None else _text_games(arguments)
     if arguments.dry_run and not loader.spec.is_endpoint:
         raise UserError("--dry-run estimates what an endpoint would charge, and this player is not one")
@@ -85,7 +85,7 @@ def run_collect(arguments: Namespace) -> None:
 def run_eval(arguments: Namespace) -> None:
     if arguments.world and not arguments.priors:
         raise UserError("--world needs --priors: the rules to play in it")
-    loaders = _loaders(arguments.players, arguments)
+    loaders = player_loaders(arguments.players, arguments)
     games = evaluation_games(arguments.games, None, arguments.tiers, arguments.first)
     games = games.under(GameSettings.among(vars(arguments)))
     names = (

@@ -15,6 +15,7 @@ from zendo_rl.models.card import CARD_FILE, Card
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 BASE_FILE = "base_weights.txt"  # the digest of the weights that an adapter was trained on
+SHIPPED = {"inducer": Path(__file__).resolve().parent / "inducer"}  # checkpoints in the package
 _SMALL_WEIGHTS = 100_000_000  # bytes
 # Values of init_lora_weights. Any other takes the adapter's first value out of the base's weights.
 _KEEPS_BASE = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
@@ -46,8 +47,9 @@ class Checkpoint:
     def __init__(self, name: str | Path, weights: bool = True) -> None:
         """With `weights` off, a hub model's weights are not downloaded."""
         local = Path(name).is_dir()
-        self.folder = Path(name).resolve() if local else _download(str(name), weights)
-        self.name = str(self.folder) if local else str(name)
+        shipped = None if local else SHIPPED.get(str(name))
+        self.folder = shipped or (Path(name).resolve() if local else _download(str(name), weights))
+        self.name = str(self.folder) if local or shipped else str(name)
         self.label = "/".join(self.folder.parts[-2:]) if local else str(name)
         self.card = Card()
         if (self.folder / CARD_FILE).exists():

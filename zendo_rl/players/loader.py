@@ -15,7 +15,7 @@ from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.dialects.base import Dialect, conversation
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.prompter import ZendoPrompter
-from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.checkpoint import SHIPPED, Checkpoint
 from zendo_rl.models.hardware import default_backend, device_name
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.players.checks import Check, Checked
@@ -171,10 +171,10 @@ class PlayerLoader:
             return
         if spec.kind == _SCRIPTED:
             self.backend, dialect, sampling = "scripted", "compact", Sampling()
-        elif "/" not in name and not Path(name).exists():
+        elif "/" not in name and name not in SHIPPED and not Path(name).exists():
             raise UserError(
                 f"unknown player {name!r}: give a checkpoint, a hub id, a URL or one of "
-                f"{', '.join(STRATEGIES)}"
+                f"{', '.join([*SHIPPED, *STRATEGIES])}"
             )
         else:
             self.checkpoint = Checkpoint(name)
