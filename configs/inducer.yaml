@@ -24,13 +24,13 @@ stages:
       games: {student: 512, random: 8, bayes: 12}
       variants: 4
       compile: true
-    max_steps: 14000
+    max_steps: 9500
     per_device_train_batch_size: 8
     gradient_accumulation_steps: 3
     learning_rate: 4e-3
     weight_decay: 0.1
     warmup_steps: 50
     lr_scheduler_type: warmup_stable_decay
-    lr_scheduler_kwargs: {num_decay_steps: 6000, decay_type: linear}
+    lr_scheduler_kwargs: {num_decay_steps: 5000, decay_type: 1-sqrt}
     logging_steps: 50
     save_steps: 250

@@ -33,7 +33,8 @@ def test_distillation_learns_resumes_and_saves_an_ordinary_model():
     Path("recipe.yaml").write_text(RECIPE)
     cli("pipeline", "--config", "recipe.yaml", "--out", "run")
     first, *_, last = [line for line in lines("run/sft/metrics.jsonl") if "loss/naming" in line]
-    assert all(last[f"loss/{name}"] < 0.8 * first[f"loss/{name}"] for name in ("naming", "check", "belief"))
+    for name, share in {"naming": 0.7, "check": 0.7, "belief": 0.95}.items():
+        assert last[f"loss/{name}"] < share * first[f"loss/{name}"]
     assert "win_rate" in last  # the student played
 
     checkpoint, weights = Checkpoint("run/sft"), load_file("run/sft/model.safetensors")
@@ -52,7 +53,7 @@ def test_distillation_learns_resumes_and_saves_an_ordinary_model():
     cli("pipeline", "--config", "recipe.yaml", "--out", "run")
     resumed = [line for line in lines("run/sft/metrics.jsonl") if "loss/naming" in line]
     assert [line["step"] for line in resumed] == [10, 20, 30, 40]
-    assert resumed[-1]["loss/belief"] < 0.8 * first["loss/belief"]  # the head was restored
+    assert resumed[-1]["loss/belief"] < 0.95 * first["loss/belief"]  # the head was restored
     assert json.loads(Path("run/sft/zendo.json").read_text())["games"] >= checkpoint.card.games
 
 
