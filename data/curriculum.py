@@ -1,15 +1,13 @@
 """What training may see. Every training game and SFT target passes through here."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 
-from zendo_rl.core.seeding import digest
 from zendo_rl.data.quotes import may_quote, quoted_rules
 from zendo_rl.game.dealing import TrainingGames
 from zendo_rl.game.episode import Submit, Turn
-from zendo_rl.game.overlap import ClassSet, class_key
+from zendo_rl.game.overlap import ClassSet
 from zendo_rl.game.prior import TIER_WORLDS, TIERS, Prior, benchmark, check_tiers
 from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.settings import STANDARD, GameSettings
@@ -21,33 +19,32 @@ class Curriculum:
         self,
         tiers: Mapping[str, float] | None = None,
         excluded: Sequence[Prior] = (),
-        mix: Sequence[tuple[Prior, float]] = (),
-        held_out: float = 0.0,
+        source: Prior | None = None,
     ) -> None:
         """`tiers` gives each tier's share of the benchmark's games. Within a tier, families share equally.
 
-        With a `mix` of priors and their shares, it trains on those, less a `held_out` share of the classes.
+        With a `source` it deals that one's training classes instead, and excludes its others.
         """
         self.tiers = dict.fromkeys(TIERS, 1.0) if tiers is None else dict(tiers)
         check_tiers(self.tiers)
+        self.source = source
         self.excluded = {(cls.rule, cls.world) for prior in excluded for cls in prior.classes}
+        if source:
+            self.excluded |= {(cls.rule, cls.world) for cls in source.classes if cls.split != "train"}
         self._excluded = ClassSet(self.excluded)
-        self._training_texts: set[tuple[str, World]] = set()
-        self.held_out: list[RuleClass] = []
-        self.left_out = 0  # dev, sealed and excluded classes that the mix lists
         # What teachers and rewards believe in: the public families, less anything held out.
         self.prior = benchmark()
-        if excluded:
+        if self.excluded:
             public = [cls for cls in benchmark().classes if not self._excluded.holds(cls.rule, cls.world)]
             self.prior = Prior("training", public)
         trainable = [cls for cls in self.prior.classes if cls.split == "train"]
-        self.weights = self._by_tier_and_family(trainable)  # of the classes that it deals
-        if mix:
-            self.weights = self._less_held_out(self._merged(mix), held_out)
-            trainable = list(self.weights)
-        self.dealt = Prior("training", self.weights, list(self.weights.values()))
-        self.prior = self.dealt if mix else self.prior
         self._training_texts = {(cls.rule, cls.world) for cls in trainable}
+        # Of the classes that it deals.
+        self.weights = self.permitted(source) if source else self._by_tier_and_family(trainable)
+        self.dealt = Prior("training", self.weights, list(self.weights.values()))
+        if source:
+            self.prior = self.dealt
+            self._training_texts = {(cls.rule, cls.world) for cls in self.weights}
         self._training = ClassSet(self._training_texts)
 
     def _by_tier_and_family(self, classes: Sequence[RuleClass]) -> dict[RuleClass, float]:
@@ -56,32 +53,9 @@ class Curriculum:
         families = Counter(tier for tier, _ in family_sizes)
         return {c: self.tiers[c.tier] / families[c.tier] / family_sizes[c.tier, c.family] for c in classes}
 
-    def _merged(self, mix: Sequence[tuple[Prior, float]]) -> dict[RuleClass, float]:
-        """By class. The first prior that lists a class names it."""
-        named: dict[tuple[int | None, World], RuleClass] = {}
-        weights: dict[RuleClass, float] = defaultdict(float)
-        left_out = set()
-        for prior, share in mix:
-            if prior is benchmark():
-                allowed = self.weights
-            else:
-                listed = zip(prior.classes, prior.weights)
-                allowed = {cls: weight for cls, weight in listed if self.may_submit(cls.rule, cls.world)}
-            left_out |= {_identity(cls) for cls in prior.classes if not self.may_submit(cls.rule, cls.world)}
-            total = sum(allowed.values())
-            for cls, weight in allowed.items():
-                weights[named.setdefault(_identity(cls), replace(cls, split="train"))] += (
-                    share * weight / total
-                )
-        self.left_out = len(left_out)
-        return weights
-
-    def _less_held_out(self, weights: dict[RuleClass, float], share: float) -> dict[RuleClass, float]:
-        drawn = sorted(weights, key=lambda cls: digest("held-out", _identity(cls)[0]))
-        self.held_out = [replace(cls, split="held-out") for cls in drawn[: round(share * len(drawn))]]
-        self.excluded |= {(cls.rule, cls.world) for cls in self.held_out}
-        self._excluded = ClassSet(self.excluded)
-        return {cls: w for cls, w in weights.items() if not self._excluded.holds(cls.rule, cls.world)}
+    def permitted(self, prior: Prior) -> dict[RuleClass, float]:
+        listed = zip(prior.classes, prior.weights)
+        return {cls: weight for cls, weight in listed if self.may_submit(cls.rule, cls.world)}
 
     def games(
         self, name: str, only_tier: str | None = None, settings: GameSettings = STANDARD
@@ -109,12 +83,8 @@ class Curriculum:
 
     @cached_property
     def _worlds(self) -> set[World]:
-        return {*TIER_WORLDS.values(), *(world for _, world in self.excluded)}
+        return {*TIER_WORLDS.values(), *(world for _, world in self.excluded | self._training_texts)}
 
     def may_hide(self, hidden: RuleClass) -> bool:
         """Whether it may be a training game's rule, judged by class and not by what a file calls it."""
         return self._training.holds(hidden.rule, hidden.world) and self.may_submit(hidden.rule, hidden.world)
-
-
-def _identity(cls: RuleClass) -> tuple[int | None, World]:
-    return class_key(cls.rule, cls.world, cls.world), cls.world

@@ -45,8 +45,8 @@ def read_traces(
     for trajectory in RunFile(path).trajectories():
         if not curriculum.may_hide(trajectory.game.hidden):
             raise UserError(
-                f"{path}: game {trajectory.game.id} hides a dev, sealed or held-out class: it can't be "
-                "trained on"
+                f"{path}: game {trajectory.game.id} hides a dev, sealed or held-out class, or one outside "
+                "the prior: it can't be trained on"
             )
         if not _passes(trajectory, keep) or not _passes_in_zendo(trajectory, keep, curriculum):
             counts["games filtered out"] += 1

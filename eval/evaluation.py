@@ -22,13 +22,14 @@ from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.exposure import EXPOSURES, TRAINED, exposures, is_held_out
 from zendo_rl.eval.findings import crossover_findings
 from zendo_rl.eval.folder import RESULTS_FILE, TRAINED_SET, EvaluationFolder, run_file_name
-from zendo_rl.eval.gamesets import GameSet, listed_games
+from zendo_rl.eval.gamesets import HELD_OUT_SET, GameSet, held_out_games, listed_games
 from zendo_rl.eval.intervals import mover_difference
 from zendo_rl.eval.score import Result, Summary, rate, score
 from zendo_rl.files import locked
 from zendo_rl.game.dealing import fixed_games, shuffled
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.prior import Prior, benchmark
+from zendo_rl.game.rule_source import RuleSource
 from zendo_rl.game.rules import RuleClass
 from zendo_rl.models.card import Card
 from zendo_rl.outputs import write_whole
@@ -49,6 +50,7 @@ class Evaluation:
     classes_per_prior: int = 60
     seed: int = 0
     overwrite: bool = False
+    own_held_out: bool = False  # also play the classes that the checkpoints' priors held out
     _given: dict[str, dict[str, Experiments]] = field(default_factory=dict)
     _is_finished: bool = field(init=False, default=True)  # every game, those of the crossover too
     _place: Path = field(init=False)  # where the games are played
@@ -57,8 +59,21 @@ class Evaluation:
     def settings(self) -> str:
         headers = [{k: v for k, v in c.header().items() if k not in CIRCUMSTANCES} for c in self.loaders]
         priors = [(prior.name, prior.classes, prior.weights) for prior in self.priors]
+        priors += [(name, s.prior.classes, s.prior.weights) for name, s in self._sources.items()]
         games = self.benchmark_games.description | self.benchmark_games.settings.changes
         return digest(headers, games, priors, self.classes_per_prior, self.seed)
+
+    @cached_property
+    def _sources(self) -> dict[str, RuleSource]:
+        """By the name of their held-out sets. Checkpoints that held out the same classes share one."""
+        distinct: dict[frozenset[RuleClass], RuleSource] = {}
+        for loader in self.loaders if self.own_held_out else ():
+            if (source := loader.checkpoint and loader.checkpoint.card.source) and source.held_out:
+                distinct.setdefault(frozenset(source.held_out), source)
+        return {
+            f"{source.name}-{HELD_OUT_SET}" + (f"-{number}" if len(distinct) > 1 else ""): source
+            for number, source in enumerate(distinct.values(), 1)
+        }
 
     @cached_property
     def out(self) -> Path:
@@ -69,6 +84,8 @@ class Evaluation:
     def sets(self) -> dict[str, GameSet]:
         benchmark_name = self.benchmark_games.description["set"]
         sets = {benchmark_name: self.benchmark_games}
+        for name, source in self._sources.items():
+            sets[name] = held_out_games(source, self.classes_per_prior).under(self.benchmark_games.settings)
         for prior in self.priors:
             if prior.name in (*sets, TRAINED_SET):
                 raise UserError(f"the name {prior.name} is taken: rename that prior's file")
@@ -152,12 +169,13 @@ class Evaluation:
                     for condition, played in results.items()
                 }
                 parts[part] = {"conditions": conditions, "reading": crossover_findings(conditions, gap)}
+            whole = games if set_name in self._sources else games.evaluated or games
             summaries[set_name] = {
                 "file": run.path.name,
                 "score": score(run),
                 "classes": len(exposure),
                 "trained_classes": counts[TRAINED],
-                "held_out": is_held_out((games.evaluated or games).classes, card),
+                "held_out": is_held_out(whole.classes, card),
                 "parts": parts,
                 "malformed": malformed,
                 "gap": gap,

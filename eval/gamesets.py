@@ -11,10 +11,11 @@ from zendo_rl.core.seeding import digest
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.errors import UserError
 from zendo_rl.eval.priors import prior_to_json
-from zendo_rl.game.dealing import fixed_games
+from zendo_rl.game.dealing import fixed_games, shuffled
 from zendo_rl.game.env import Game
-from zendo_rl.game.prior import Prior, benchmark, check_tiers
+from zendo_rl.game.prior import DEV_CLASSES, Prior, benchmark, check_tiers
 from zendo_rl.game.public_families import with_public_families
+from zendo_rl.game.rule_source import RuleSource
 from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import World
@@ -22,6 +23,7 @@ from zendo_rl.models.card import by_world
 from zendo_rl.rollout.text_game import Split, TextGames
 
 SALT_VARIABLE = "ZENDO_SEALED_SALT"
+HELD_OUT_SET = "held-out"
 TEXT_DEV_GAMES = 200
 
 
@@ -31,7 +33,7 @@ class GameSet:
     classes: Sequence[RuleClass]  # that its games may hide
     description: dict[str, Any]  # tells one set from another, and has the number of games
     prior: Prior  # what scripted players and checks may know
-    evaluated: Prior | None = None  # the held-out prior, which the belief needs later
+    evaluated: Prior | None = None  # a prior other than the benchmark, which the belief needs later
     excluded: set[tuple[str, World]] | None = None  # from training games, for whatever learns from them
     settings: GameSettings = STANDARD
     env: dict[str, Any] | None = None  # of a text game, which has no classes, prior or settings
@@ -97,6 +99,19 @@ def evaluation_games(
     return listed_games(split or "prior", games, prior)
 
 
+def held_out_games(source: RuleSource, classes: int, first: int | None = None) -> GameSet:
+    """So many of its held-out classes at most, twice each, judged by the whole source."""
+    games = fixed_games(shuffled(source.held_out)[:classes], HELD_OUT_SET, first=first)
+    return listed_games(HELD_OUT_SET, games, source.prior)
+
+
+def dev_games_of(source: RuleSource | None, tiers: Iterable[str], first: int | None = None) -> GameSet:
+    """The benchmark's, unless the source is without the benchmark and holds classes out."""
+    if source and not source.tiers and source.held_out:
+        return held_out_games(source, sum(DEV_CLASSES.values()), first)
+    return evaluation_games("dev", tiers=list((source.tiers if source else None) or tiers), first=first)
+
+
 def training_games(curriculum: Curriculum, name: str, count: int) -> GameSet:
     """In the curriculum's mix, and dealt only as they are played."""
     stream = curriculum.games(name)
@@ -112,6 +127,7 @@ def training_games(curriculum: Curriculum, name: str, count: int) -> GameSet:
         stream.classes,
         description,
         curriculum.prior,
+        evaluated=curriculum.prior if curriculum.source else None,
         excluded=curriculum.excluded,
     )
 

@@ -23,7 +23,8 @@ def verify(run: RunFile) -> int:
     header, ids = run.header, []
     planned = header.get("games", {})
     checks = dict(Check.parse(check) for check in header.get("checks", []))
-    prior = Curriculum(excluded=recorded_exclusions(run)).prior if header.get("excluded") else run_prior(run)
+    less_excluded = header.get("excluded") and "prior" not in header
+    prior = Curriculum(excluded=recorded_exclusions(run)).prior if less_excluded else run_prior(run)
     # A training run's belief depends on what it excluded, which older files don't hold.
     exact_notices = planned.get("set") != "train" or "excluded" in header
     for trajectory in run.trajectories():

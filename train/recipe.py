@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from zendo_rl.data.advised import Signals
+from zendo_rl.data.mixing import Shares, shares_of
 from zendo_rl.data.traces import TraceFilter
 from zendo_rl.errors import UserError, located, note
 from zendo_rl.files import CONFIGS, find_file, read_yaml
@@ -104,8 +105,9 @@ class Stage(Settings):
     submission_cost: int = STANDARD.submission_cost
     malformed_cost: int = STANDARD.malformed_cost
     tiers: dict[str, Annotated[float, Field(gt=0)]] | list[str] = Field(default_factory=lambda: list(TIERS))
-    prior: str | dict[str, Annotated[float, Field(gt=0)]] | None = None  # or several, with their shares
-    held_out: float = Field(default=0.1, ge=0, lt=1)  # the share of the prior's classes that isn't trained on
+    prior: Shares | None = None  # by default the start's, with its split
+    world: str | dict[str, Any] | None = None  # of the prior's rules
+    held_out: float | None = Field(default=None, ge=0, lt=1)  # the share of its classes that isn't trained on
     exclude: list[str] | None = None  # added to what the start and the trace files exclude
     # These three default to those of the model that the stage starts from.
     dialect: Literal["compact", "json", "terse"] | None = None
@@ -227,11 +229,15 @@ def parse_stage(values: dict[str, Any]) -> Stage:
     theirs = {key: value for key, value in values.items() if key not in Stage.model_fields}
     stage.trainer = checked_trl_keys(kind, stage.trainer | theirs)
     stage.tiers = dict(zip(_tier_names(list(stage.tier_weights)), stage.tier_weights.values()))
+    if stage.prior is not None:
+        stage.prior = shares_of(stage.prior)
+        if not stage.prior:
+            raise UserError("prior is empty")
     if stage.env:
         _check_beside_env(stage)
     stage.game_settings  # noqa: B018  # refuses bad ones
     for source in () if stage.env else stage.data:
-        _set_tiers(source, list(stage.tiers))
+        _set_tiers(source, list(TIERS if stage.prior else stage.tiers))
     with located("sampling"):
         Sampling.parse(stage.sampling)
     build_rewards(stage.rewards)

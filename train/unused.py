@@ -26,9 +26,15 @@ def unused_keys(settings: dict[str, Any]) -> Iterator[Unused]:
     rules: list[tuple[object, tuple[str, ...], str, str]] = [
         (get("start"), ("model", "tiny"), "start", "beside start"),
         (not get("start") and get("model") != "tiny", ("tiny",), "model", "on another model"),
-        (not get("prior"), ("held_out",), "prior", "without prior"),
+        (not get("prior"), ("held_out", "world"), "prior", "without prior"),
+        (get("prior") and "benchmark" not in settings["prior"], ("tiers",), "prior", "without the benchmark"),
         (get("distil"), ("data", "flops", "max_length"), "distil", "beside distil"),
-        (get("env"), ("exclude", "tiers", "prior", "held_out", *GameSettings._fields), "env", "beside env"),
+        (
+            get("env"),
+            ("exclude", "tiers", "prior", "world", "held_out", *GameSettings._fields),
+            "env",
+            "beside env",
+        ),
         (
             only_files and len(set(settings["tiers"].values())) > 1,
             ("tiers",),

@@ -3,8 +3,11 @@
 import logging
 import os
 import sys
+from importlib import import_module
 
 __version__ = "0.1.0"
+# verifiers looks for a task set among the exports of a top-level package. They load only when it asks.
+__all__ = ["ChatHarness", "ZendoEnv", "ZendoTaskset"]
 
 # Libraries report their use and their errors unless told not to. Every entry point comes through here before
 # it starts a thread, and changing the environment while one reads it can crash the process.
@@ -17,3 +20,9 @@ logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 # The hub reads its variable once, which a program that imported it first has already done.
 if (_hub := sys.modules.get("huggingface_hub.constants")) and os.environ["HF_HUB_DISABLE_TELEMETRY"] == "1":
     vars(_hub)["HF_HUB_DISABLE_TELEMETRY"] = True
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("zendo_rl.adaptors.verifiers"), name)

@@ -5,11 +5,19 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from zendo_rl.errors import UserError
+from zendo_rl.data.curriculum import Curriculum
+from zendo_rl.data.mixing import load_mix, split_mix
+from zendo_rl.errors import UserError, note
 from zendo_rl.eval.collect import collect_run
 from zendo_rl.eval.estimate import estimate_run
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
-from zendo_rl.eval.gamesets import GameSet, evaluation_games, text_games, training_games_by_tier
+from zendo_rl.eval.gamesets import (
+    GameSet,
+    evaluation_games,
+    text_games,
+    training_games,
+    training_games_by_tier,
+)
 from zendo_rl.eval.report import write_report
 from zendo_rl.eval.tables import print_columns, print_evaluation, print_run
 from zendo_rl.game.prior import TIERS, Prior
@@ -46,14 +54,23 @@ def _text_games(arguments: Namespace) -> GameSet:
     return text_games(arguments.env, "dev", arguments.first)
 
 
+def _training_games(arguments: Namespace) -> GameSet:
+    """Of a prior, under the split that a stage draws by default."""
+    excluded, count = load_excluded(arguments.exclude), arguments.first or _TRAINING_GAMES
+    source = split_mix(load_mix(arguments.prior, arguments.world and str(arguments.world)), None, excluded)
+    if not source:
+        return training_games_by_tier(arguments.tiers or TIERS, excluded, count, arguments.seed)
+    if arguments.tiers:
+        raise UserError("--tiers has no effect on a prior's training games")
+    note(source.describe())
+    return training_games(Curriculum(None, excluded, source.prior), f"train-{arguments.seed}", count)
+
+
 def _zendo_games(arguments: Namespace) -> GameSet:
     if arguments.world and not arguments.prior:
         raise UserError("--world needs --prior: the rules to play in it")
-    if arguments.games == "train" and not arguments.prior:
-        excluded = load_excluded(arguments.exclude)
-        return training_games_by_tier(
-            arguments.tiers or TIERS, excluded, arguments.first or _TRAINING_GAMES, arguments.seed
-        )
+    if arguments.games == "train":
+        return _training_games(arguments)
     if arguments.exclude:
         raise UserError("--exclude goes with --games train")
     prior = _priors([arguments.prior], arguments)[0] if arguments.prior else None
@@ -94,12 +111,11 @@ def run_eval(arguments: Namespace) -> None:
         else [n for given in arguments.priors for n in given.split(",")]
     )
     priors = _priors(names, arguments)
-    evaluate(
-        Evaluation(
-            loaders, games, priors, arguments.out, arguments.classes, arguments.seed, arguments.overwrite
-        ),
-        arguments.json,
+    evaluation = Evaluation(
+        loaders, games, priors, arguments.out, arguments.classes, arguments.seed, arguments.overwrite
     )
+    evaluation.own_held_out = arguments.priors is None
+    evaluate(evaluation, arguments.json)
 
 
 def evaluate(evaluation: Evaluation, as_json: bool = False) -> None:

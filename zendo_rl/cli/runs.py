@@ -18,6 +18,7 @@ from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.folder import is_report
 from zendo_rl.eval.interventions import against_bare, check_effects, would_fire
 from zendo_rl.eval.merge import merge_shards
+from zendo_rl.eval.priors import training_source
 from zendo_rl.eval.report import write_report
 from zendo_rl.eval.score import Summary, score
 from zendo_rl.eval.tables import print_comparisons, print_diagnosis, print_run, print_scores, print_table
@@ -125,9 +126,10 @@ def run_dataset(arguments: Namespace) -> None:
         {key: value for key, value in vars(arguments).items() if key in TraceFilter.model_fields}
     )
     inherited = [prior for path in arguments.files for prior in recorded_exclusions(RunFile(path))]
-    curriculum = Curriculum(excluded=[*load_excluded(arguments.exclude), *inherited])
+    excluded = [*load_excluded(arguments.exclude), *inherited]
+    curricula = {path: Curriculum(None, excluded, training_source(RunFile(path))) for path in arguments.files}
     counts: Counter[str] = Counter()
-    traces = (trace for path in arguments.files for trace in read_traces(path, keep, curriculum, counts))
+    traces = (trace for path in arguments.files for trace in read_traces(path, keep, curricula[path], counts))
     dataset = message_dataset(traces, DIALECTS[arguments.dialect])
     with replacing(arguments.out) as draft:
         dataset.save_to_disk(draft)

@@ -22,6 +22,7 @@ from zendo_rl.eval.tables import (
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.prior_files import load_prior
 from zendo_rl.game.prompter import ZendoPrompter
+from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import ScriptedPlayer
@@ -60,9 +61,9 @@ def run_pipeline(arguments: Namespace) -> None:
         _report_on_env(reported, pipeline.out / REPORT_FILE)
     elif reported:
         loaders, last = list(map(pipeline.loader, recipe.report)), recipe.stages[recipe.report[-1]]
-        games, priors = ZendoTask.dev_games(last), list(map(load_prior, DEFAULT_PRIORS))
+        games, priors = ZendoTask.dev_games(last, Card()), list(map(load_prior, DEFAULT_PRIORS))
         classes = min(30, last.dev_first or 30)
-        evaluation = Evaluation(loaders, games, priors, pipeline.out / "eval", classes)
+        evaluation = Evaluation(loaders, games, priors, pipeline.out / "eval", classes, own_held_out=True)
         evaluation.overwrite = arguments.overwrite and evaluation.files.holds_other()
         evaluate(evaluation)
     else:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, lru_cache
 from hashlib import sha256
 
@@ -19,6 +20,11 @@ def shared_world(first: World, second: World) -> World | None:
     values = tuple(tuple(name for name in a if name in b) for a, b in zip(first.values, second.values))
     pieces = min(first.max_pieces, second.max_pieces)
     return World(values, pieces, first.ordered or second.ordered) if all(values) else None
+
+
+@cache
+def _unordered(world: World) -> World:
+    return replace(world, ordered=False)
 
 
 @cache
@@ -53,6 +59,12 @@ class ClassSet:
         shared = shared_world(own, world)
         if shared is None:
             return False
-        if (own, shared) not in self._keys:
-            self._keys[own, shared] = {class_key(member, own, shared) for member in self._rules[own]} - {None}
-        return class_key(rule, world, shared) in self._keys[own, shared]
+        # One order of each scene tells most rules apart, and those scenes are several times fewer.
+        if shared.ordered and not world.ordered and not self._agrees(own, rule, world, _unordered(shared)):
+            return False
+        return self._agrees(own, rule, world, shared)
+
+    def _agrees(self, own: World, rule: str, world: World, scenes: World) -> bool:
+        if (own, scenes) not in self._keys:
+            self._keys[own, scenes] = {class_key(member, own, scenes) for member in self._rules[own]} - {None}
+        return class_key(rule, world, scenes) in self._keys[own, scenes]

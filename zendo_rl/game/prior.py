@@ -1,7 +1,7 @@
 """Priors: weighted classes, and the benchmark's own, with its splits."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from zendo_rl.core.seeding import digest, stream
 from zendo_rl.errors import UserError
@@ -33,6 +33,11 @@ class Prior:
         self.weights = tuple(weights or [1.0] * len(self.classes))
         self.public = self  # what may be known of it without being told of a held-out prior
         self._catalogues: dict[World, Catalogue] = {}
+
+    @cached_property
+    def digest(self) -> str:
+        """Its name doesn't tell if its file has changed."""
+        return digest(self.classes, self.weights)
 
     def catalogue(self, world: World) -> Catalogue:
         if world not in self._catalogues:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,7 +23,7 @@ from zendo_rl.settings import Settings
 MAX_RULES = 200_000
 MAX_STEPS = 30_000_000  # of all its rules together, which bounds both the time to read it and its circuit
 
-_Listed = tuple[str, str, int | None]  # a rule, its family, and its line where that is known
+_Listed = tuple[str, str, str | None]  # a rule, its family, and where it stands if that is known
 
 
 class PriorFile(Settings):
@@ -38,6 +38,13 @@ def load_world(path: Path) -> World:
     spec = read_yaml(path)
     with located(path):
         return World.from_json(spec)
+
+
+def given_world(given: str | dict[str, Any], folder: Path) -> World:
+    """A tier's name, a world file, or the world itself."""
+    if isinstance(given, str):
+        return TIER_WORLDS.get(given.strip().upper()) or load_world(folder / given)
+    return World.from_json(given)
 
 
 def load_excluded(names: Iterable[str]) -> list[Prior]:
@@ -64,13 +71,13 @@ def load_prior(name: str, world: World | None = None, with_sealed: bool = False)
         grammar = spec.grammar
     else:
         lines = [line.partition("#")[0].strip() for line in read_text(path).splitlines()]
-        listed = [(line, path.stem, number) for number, line in enumerate(lines, 1) if line]
+        listed = [(line, path.stem, f"line {number}") for number, line in enumerate(lines, 1) if line]
     world = world or BASE_WORLD
     if sum(map(bool, (weights, listed, grammar))) > 1:
         raise UserError(f"{path}: give either rules, or a grammar, or families and mentions")
     keeps_sealed = with_sealed or path.parent != CONFIGS / "priors"
     own = (
-        _derived(grammar, world, path)
+        _derived(grammar.model_dump_json(), world, path)
         if grammar
         else dict.fromkeys(_listed_classes(listed, world, path), 1.0)
     )
@@ -83,9 +90,7 @@ def load_prior(name: str, world: World | None = None, with_sealed: bool = False)
 def _world_of(spec: PriorFile, path: Path) -> World | None:
     if spec.world is not None and not (spec.rules or spec.grammar):
         raise UserError("`world` goes with `rules`: families and mentions select from the benchmark's worlds")
-    if isinstance(spec.world, str):
-        return TIER_WORLDS.get(spec.world.upper()) or load_world(path.parent / spec.world)
-    return None if spec.world is None else World.from_json(spec.world)
+    return None if spec.world is None else given_world(spec.world, path.parent)
 
 
 def _line_of(rule: str, path: Path) -> int:
@@ -110,10 +115,15 @@ def _selected(spec: PriorFile) -> dict[RuleClass, float]:
     }
 
 
-def _derived(grammar: Grammar, world: World, path: Path) -> dict[RuleClass, float]:
+@lru_cache(maxsize=4)  # a run reads its prior several times
+def _derived(written: str, world: World, path: Path) -> dict[RuleClass, float]:
     """A grammar can't help deriving constants, so they are dropped. A family's classes share its weight."""
+    grammar = Grammar.model_validate_json(written)
     with located(path):
-        listed: list[_Listed] = [(rule, family, None) for rule, family in grammar.rules(world)]
+        listed: list[_Listed] = [
+            (rule, family, f"family {family}, {rule[:200]}")
+            for rule, family in grammar.rules(world, MAX_RULES)
+        ]
     classes = _listed_classes(listed, world, path, drops_constants=True)
     sizes = Counter(cls.family for cls in classes)
     return {cls: grammar.families[cls.family].weight / sizes[cls.family] for cls in classes}
@@ -125,11 +135,12 @@ def _benchmark_split(split: str) -> ClassSet:
 
 
 def _each[T](measure: Callable[[str], T], listed: list[_Listed], path: Path) -> Iterator[T]:
-    for text, _, line in listed:
+    for text, _, where in listed:
         try:
             yield measure(text)
         except UserError as error:
-            raise UserError(f"{path}, line {line or _line_of(text, path)}: {error}") from None
+            where = where or f"line {_line_of(text, path)}"
+            raise UserError(f"{path}, {where}: {error}") from None
 
 
 def _check_size(listed: list[_Listed], world: World, path: Path) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from zendo_rl.game.overlap import ClassSet
+from zendo_rl.game.rule_source import RuleSource
 from zendo_rl.game.rules import rule_words
 from zendo_rl.game.world import World
 from zendo_rl.models.sampling import Sampling
@@ -49,6 +50,8 @@ class Card(Settings):
     unknown_history: list[str] = Field(default=[NO_CARD])  # why `trained` may not be all, if it may not
     excluded: list[RuleList] = Field(default_factory=list)  # by any stage, and so from every later one
     excluded_names: list[str] = Field(default_factory=list)  # priors, which format 1 knew only by name
+    # The last stage's classes and splits. None where it had only the benchmark's, or recorded none.
+    source: RuleSource | None = None
     games: int = 0
     flops: float = 0.0  # of all stages, rollouts included
 

@@ -32,6 +32,8 @@ def dry_run(pipeline: Pipeline, names: Sequence[str]) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             task = _task(pipeline, stages[name], Path(scratch))
             setup, prompter, trace = task.setup, task.prompter, task.sample_trace()
+            for text in task.notes():
+                print(printable(f"# {text}"))
             rows = list(trace_rows(trace, prompter))
             tokens, trained = sum(len(row.ids) for row in rows), sum(len(row.positions) for row in rows)
             print(

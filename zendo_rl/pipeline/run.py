@@ -8,12 +8,14 @@ from pathlib import Path
 
 from accelerate import PartialState
 
+from zendo_rl.core.records import Record
 from zendo_rl.core.seeding import digest
-from zendo_rl.errors import UserError, require_extra
+from zendo_rl.data.mixing import load_mix, shares_of, split_mix
+from zendo_rl.errors import UserError, located, note, require_extra
 from zendo_rl.eval.collect import collect_run, run_header
 from zendo_rl.files import locked, read_text
-from zendo_rl.game.prior_files import load_prior
-from zendo_rl.models.card import CARD_FILE
+from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
+from zendo_rl.models.card import CARD_FILE, Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.tiny import save_tiny
 from zendo_rl.pipeline.stage_folder import Config, StageFolder
@@ -75,10 +77,23 @@ class Pipeline:
         StageFolder(folder).place_for(config, overwrite)
         if not StageFolder(folder).holds(config):
             self._check_models(stage)
+            self._check_prior(stage)
         check_run_file(dev_file)
         played = recorded_header(dev_file)
-        if played and not overwrite and played.get("games") != dev_games(stage).description:
+        if played and not overwrite and self._holds_other_games(stage, played):
             raise UserError(f"{dev_file} holds other dev games: add --overwrite, and the stage is kept")
+
+    def _holds_other_games(self, stage: Stage, header: Record) -> bool:
+        if self.is_finished(stage.name):
+            card = Checkpoint(self.folder(stage.name), weights=False).card
+            return header.get("games") != dev_games(stage, card).description
+        # Only the finished stage knows the classes that it held out.
+        return "prior" not in header and header.get("games") != dev_games(stage, Card()).description
+
+    def _check_prior(self, stage: Stage) -> None:
+        with located(f"stage {stage.name}"):
+            excluded = load_excluded(stage.exclude or ())
+            split_mix(load_mix(stage.prior, stage.world), stage.tier_weights, excluded, stage.held_out)
 
     def _check_models(self, stage: Stage) -> None:
         """Those that it starts from or learns from, unless another stage is to make them."""
@@ -122,13 +137,17 @@ class Pipeline:
                 save_tiny(place / "init", stage.seed, **stage.tiny)
         PartialState().wait_for_everyone()
         if not (place / CARD_FILE).exists():
-            train_stage(task_for(stage, place, start or Checkpoint(place / "init")).setup)
+            task = task_for(stage, place, start or Checkpoint(place / "init"))
+            for text in task.notes() if main else ():
+                note(text)
+            train_stage(task.setup)
         if main and place != folder.path:
             folder.replace_by_draft(also_stale=[self.dev_file(stage.name)])
 
     def _play_dev(self, stage: Stage) -> None:
         loader = self.loader(stage.name, for_env=bool(stage.env))
-        games, path = dev_games(stage), self.dev_file(stage.name)
+        assert loader.checkpoint
+        games, path = dev_games(stage, loader.checkpoint.card), self.dev_file(stage.name)
         changed = bool(run_differences(path, run_header(loader, games)))
         collect_run(loader, games, path, overwrite=changed and self._may_overwrite(stage.name))
 
@@ -148,6 +167,10 @@ def _config(stage: Stage, folder: Path, start: Checkpoint | None) -> Config:
 def input_digests(stage: Stage) -> dict[str, str]:
     """Digests of the files that a stage reads, since their names don't tell if they changed."""
     found = {name: digest(*(cls.rule for cls in load_prior(name).classes)) for name in stage.exclude or ()}
+    mix = zip(shares_of(stage.prior), load_mix(stage.prior, stage.world))
+    found |= {name: prior.digest for name, (prior, _) in mix if name != "benchmark"}
+    if isinstance(stage.world, str) and Path(stage.world).is_file():
+        found[stage.world] = digest(load_world(Path(stage.world)))
     plugins = [name for name in (*stage.rewards, stage.env) if name and ":" in name]
     found |= {name: digest(source_of(name)) for name in plugins}
     for source in stage.data:

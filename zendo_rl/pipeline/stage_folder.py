@@ -39,7 +39,7 @@ _HARMLESS_IN_DATA = dict.fromkeys(
 )
 _OF_THE_START = ("start_weights", "start_card")
 _SHAPE_TRACES = ("name", "seed", "tiers", "exclude", "dialect", "data", "inputs")
-_OF_THE_GAME = ("env", "prior", "held_out", *GameSettings._fields)
+_OF_THE_GAME = ("env", "prior", "world", "held_out", *GameSettings._fields)
 _TRACES = r"traces-\d+\.jsonl(\.calls)?"
 _SAVED = r"""(?x:
     (zendo|probe)\.json | base_weights\.txt | chat_template\.jinja

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_serializer, model_validator
 
-from zendo_rl.core.seeding import digest
 from zendo_rl.errors import UserError, located
 from zendo_rl.eval.intervals import t_quantile
 from zendo_rl.files import CONFIGS, find_file, read_yaml
@@ -90,8 +89,7 @@ class Plan(Settings):
 
     @cached_property
     def prior_digests(self) -> dict[str, str]:
-        """A prior's name doesn't tell if its file has changed."""
-        return {prior.name: digest(prior.classes, prior.weights) for prior in map(load_prior, self.priors)}
+        return {prior.name: prior.digest for prior in map(load_prior, self.priors)}
 
     @property
     def games(self) -> int:

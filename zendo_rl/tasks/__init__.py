@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from zendo_rl.eval.gamesets import GameSet
+from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.tasks.base import StageTask
 from zendo_rl.tasks.text import TextTask
@@ -14,5 +15,5 @@ def task_for(stage: Stage, folder: Path, start: Checkpoint) -> StageTask:
     return (TextTask if stage.env else ZendoTask)(stage, folder, start)
 
 
-def dev_games(stage: Stage) -> GameSet:
-    return (TextTask if stage.env else ZendoTask).dev_games(stage)
+def dev_games(stage: Stage, card: Card) -> GameSet:
+    return (TextTask if stage.env else ZendoTask).dev_games(stage, card)

@@ -32,7 +32,8 @@ class StageTask(Task, ABC):
 
     @staticmethod
     @abstractmethod
-    def dev_games(stage: Stage) -> GameSet: ...
+    def dev_games(stage: Stage, card: Card) -> GameSet:
+        """`card` is the one that the stage writes."""
 
     @abstractmethod
     def sample_trace(self) -> Trajectory:
@@ -56,6 +57,10 @@ class StageTask(Task, ABC):
 
     @abstractmethod
     def _traces(self, path: Path, source: Source, counts: Counter[str]) -> Iterable[Trajectory]: ...
+
+    def notes(self) -> Iterator[str]:
+        """What to tell the user as the stage begins."""
+        yield from ()
 
     @property
     def setup(self) -> StageSetup:
@@ -117,7 +122,7 @@ class StageTask(Task, ABC):
         return sum(lengths)
 
     def play_dev(self, new_sampler: Callable[[], Sampler]) -> tuple[dict[str, Any], str]:
-        games = self.dev_games(self.stage)
+        games = self.dev_games(self.stage, self.card)
         played = list(play(games.games(), self._model_player(new_sampler)))
         score = summarise([Result.of_record(record_of(trajectory)) for trajectory in played], games.header())
         rates = {

@@ -13,6 +13,7 @@ from zendo_rl.core.trajectory import Reply, Trajectory
 from zendo_rl.data.traces import read_text_traces
 from zendo_rl.errors import UserError, located, printable
 from zendo_rl.eval.gamesets import GameSet, text_games
+from zendo_rl.models.card import Card
 from zendo_rl.players.loader import PlayerLoader
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import Player, play
@@ -40,7 +41,7 @@ class TextTask(StageTask):
         return text_games(str(self.stage.env), "train", count, name)
 
     @staticmethod
-    def dev_games(stage: Stage) -> GameSet:
+    def dev_games(stage: Stage, card: Card) -> GameSet:
         return text_games(str(stage.env), "dev", stage.dev_first)
 
     # Players

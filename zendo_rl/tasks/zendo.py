@@ -11,18 +11,21 @@ from zendo_rl.core.task import Distillation, Rules
 from zendo_rl.data.advised import BELIEF_FEATURES
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.exclusions import inherited_exclusions, recorded_exclusions
+from zendo_rl.data.mixing import load_mix, split_mix
 from zendo_rl.data.traces import read_traces, taught_rules
-from zendo_rl.errors import UserError
+from zendo_rl.errors import UserError, located
 from zendo_rl.eval.diagnose import behaviour, choice_samples
-from zendo_rl.eval.gamesets import GameSet, evaluation_games, training_games
+from zendo_rl.eval.gamesets import GameSet, dev_games_of, training_games
 from zendo_rl.eval.tables import transcript
 from zendo_rl.game.belief import Belief
 from zendo_rl.game.dealing import TrainingGames
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.env import ZendoTrajectory
-from zendo_rl.game.prior_files import load_excluded, load_prior
+from zendo_rl.game.prior import TIERS, Prior
+from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.game.prompter import ZendoPrompter
-from zendo_rl.models.card import by_world
+from zendo_rl.game.rule_source import RuleSource
+from zendo_rl.models.card import Card, by_world
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.players.guessing import model_player
 from zendo_rl.players.loader import PlayerLoader
@@ -49,13 +52,31 @@ class ZendoTask(StageTask):
         return runs
 
     @cached_property
+    def _excluded(self) -> list[Prior]:
+        return [*inherited_exclusions(self.start), *load_excluded(self.stage.exclude or ())]
+
+    @cached_property
+    def _source(self) -> RuleSource | None:
+        """Its split doesn't depend on what trace files exclude, since they may come from that very split."""
+        stage, mix = self.stage, load_mix(self.stage.prior, self.stage.world)
+        with located(f"stage {stage.name}"):
+            return split_mix(mix, stage.tier_weights, self._excluded, stage.held_out, self.start.card)
+
+    @cached_property
     def curriculum(self) -> Curriculum:
-        excluded = [*inherited_exclusions(self.start), *load_excluded(self.stage.exclude or ())]
-        excluded += [prior for run in self._given_runs for prior in recorded_exclusions(run)]
-        prior = self.stage.prior
-        shares = {prior: 1.0} if isinstance(prior, str) else prior or {}
-        mix = [(load_prior(name, with_sealed=True), share) for name, share in shares.items()]
-        return Curriculum(self.stage.tier_weights, excluded, mix, self.stage.held_out)
+        of_files = [prior for run in self._given_runs for prior in recorded_exclusions(run)]
+        source = self._source.prior if self._source else None
+        return Curriculum(self.stage.tier_weights, [*self._excluded, *of_files], source)
+
+    def notes(self) -> Iterator[str]:
+        if not (source := self.card.source):
+            return
+        verb = "keeps the split of" if self._source is self.start.card.source else "trains on"
+        yield f"stage {self.stage.name} {verb} {source.describe()}"
+        if not self.stage.prior and self.stage.tier_weights not in (source.tiers, dict.fromkeys(TIERS, 1.0)):
+            yield f"stage {self.stage.name}: tiers has no effect on its start's prior, unless prior is given"
+        if not source.tiers and not source.held_out:
+            yield f"stage {self.stage.name} holds out no class, so its dev games are the benchmark's"
 
     def _history(self) -> dict[str, Any]:
         teachers = [source.player for source in self.sources if not source.file]
@@ -67,6 +88,7 @@ class ZendoTask(StageTask):
             else [],
             "excluded": by_world(self.curriculum.excluded),
             "excluded_names": [],
+            "source": self._source.only_dealing(self.curriculum.weights) if self._source else None,
         }
 
     def _teacher_of(self, run: RunFile) -> str:
@@ -86,9 +108,8 @@ class ZendoTask(StageTask):
         return training_games(self.curriculum, name, count).under(self.stage.game_settings)
 
     @staticmethod
-    def dev_games(stage: Stage) -> GameSet:
-        games = evaluation_games("dev", tiers=list(stage.tier_weights), first=stage.dev_first)
-        return games.under(stage.game_settings)
+    def dev_games(stage: Stage, card: Card) -> GameSet:
+        return dev_games_of(card.source, stage.tier_weights, stage.dev_first).under(stage.game_settings)
 
     # Players
 

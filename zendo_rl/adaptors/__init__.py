@@ -1,0 +1,1 @@
+"""Zendo in other people's trainers."""
