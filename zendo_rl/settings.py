@@ -1,10 +1,13 @@
 """The base of all typed settings."""
 
+import re
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from zendo_rl.errors import UserError
+
+_TYPE_NAME = re.compile(r"str|int|float|bool|[\w-]+\[.*\]")  # by which pydantic names a union's member
 
 
 def _truth_became_number(given: Any, read: Any) -> bool:
@@ -32,8 +35,11 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as invalid:
-            error = invalid.errors()[0]
-            key = ".".join(map(str, error["loc"]))
+            # Each member of a union objects. The one of the right type knows what is wrong.
+            errors = invalid.errors()
+            of_key = [error for error in errors if error["loc"][:1] == errors[0]["loc"][:1]]
+            error = min(of_key, key=lambda error: error["type"].endswith("_type"))
+            key = ".".join(str(part) for part in error["loc"] if not _TYPE_NAME.fullmatch(str(part)))
             if error["type"] == "extra_forbidden":
                 raise UserError(f"unknown key {key}") from None
             cause = error["msg"].removeprefix("Value error, ")
