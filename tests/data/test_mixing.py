@@ -116,7 +116,10 @@ def test_the_open_prior_and_the_inducers_classes_are_those_it_was_trained_on():
     mix, excluded = load_mix(stage.prior), load_excluded(stage.exclude)
     classes, weights = mix[1][0].classes, mix[1][0].weights
     assert len({class_key(cls.rule, cls.world, cls.world) for cls in classes}) == len(classes) == 19_258
-    assert digest(*((c.rule, c.family, c.split, round(w, 12)) for c, w in zip(classes, weights))) == "3b86bf0a07b99802"
+    assert (
+        digest(*((c.rule, c.family, c.split, round(w, 12)) for c, w in zip(classes, weights)))
+        == "3b86bf0a07b99802"
+    )
     source = split_mix(mix, stage.tier_weights, excluded, stage.held_out)
     dealt = Curriculum(stage.tier_weights, excluded, source.prior).weights
     assert (len(dealt), len(source.held_out), sum(source.left_out.values())) == (18_975, 588, 963)
