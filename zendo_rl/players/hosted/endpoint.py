@@ -17,6 +17,7 @@ from zendo_rl.players.hosted.faults import Fault, Kind
 from zendo_rl.privacy import Secret, path_secrets
 
 _CONNECT_SECONDS = 30
+_LIMITS = {"max_tokens", "max_completion_tokens"}
 _WITH_USAGE = {"include_usage": True}
 _REFUSED_FIELD = re.compile(
     r"support|unknown|unrecogni[sz]ed|permitted|allowed|deprecated|instead", re.IGNORECASE
@@ -26,9 +27,7 @@ _REFUSED_FIELD = re.compile(
 class Attempt(NamedTuple):
     result: Answer | Fault
     call: Call | None = None  # if it may be charged for
-    is_worth_resending: bool = (
-        False  # it failed inside a 200, where the library doesn't retry, before any text
-    )
+    is_worth_resending: bool = False  # it failed before any text inside a 200, which isn't retried for us
 
 
 class _Silence(openai.OpenAIError):
@@ -70,6 +69,14 @@ class Endpoint:
         )
 
     async def attempt(self, fields: dict[str, Any]) -> Attempt:
+        attempt = await self._sent(fields)
+        is_too_long = isinstance(attempt.result, Fault) and attempt.result.kind is Kind.CONTEXT
+        if is_too_long and not attempt.call and fields.keys() & _LIMITS:
+            # vLLM and OpenRouter want room for the whole limit. If the prompt fits, what is left is less.
+            return await self._sent({name: value for name, value in fields.items() if name not in _LIMITS})
+        return attempt
+
+    async def _sent(self, fields: dict[str, Any]) -> Attempt:
         started = time.monotonic()
         while True:
             body = self._body(fields)
@@ -108,7 +115,7 @@ class Endpoint:
         if not fault.is_bad_request or fault.kind is not Kind.OTHER:
             return False
         self._takes_stream_options &= "stream_options" not in fault.message
-        names_the_limit = "max_tokens" in fault.message or "max_completion_tokens" in fault.message
+        names_the_limit = any(name in fault.message for name in _LIMITS)
         self._takes_max_tokens &= not (names_the_limit and _REFUSED_FIELD.search(fault.message))
         return ("max_tokens" in body and not self._takes_max_tokens) or (
             body.get("stream_options") is _WITH_USAGE and not self._takes_stream_options
