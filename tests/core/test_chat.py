@@ -15,7 +15,7 @@ from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.models.tiny import tiny_parts, tiny_tokenizer
 from zendo_rl.players.model import ModelPlayer
-from zendo_rl.rollout.text_game import Chat, ChatPrompter
+from zendo_rl.rollout.text_prompter import Chat, ChatPrompter
 
 TEXTS = ["yes: red small\nno: blue large", "test red large", "yes", "test blue small", "no"]
 MESSAGES = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(TEXTS)]

@@ -15,8 +15,9 @@ from zendo_rl.cli.launch import launch
 from zendo_rl.files import CONFIGS
 from zendo_rl.game.prior import benchmark
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.tasks import task_for
 from zendo_rl.train.ledger import Ledger
-from zendo_rl.train.sft import _tokens_read
+from zendo_rl.train.recipe import parse_stage
 
 BRIEF = (
     "--max_steps",
@@ -306,13 +307,15 @@ def test_dagger_and_expert_iteration_go_on_from_the_student(trained):
     assert added == 8 + sum(game["outcome"] == "win" for game in own_games)
 
 
-def test_a_students_refused_games_count_towards_its_flops():
-    run = Path("gated.jsonl")
+@pytest.mark.parametrize(("dialect", "tokens"), [("compact", 27), ("json", 42)])
+def test_a_students_refused_games_count_towards_its_flops(random_models, dialect, tokens):
+    run = Path("traces-1.jsonl")
     turns = [{"usage": [10, 5]}, {"usage": [20, 7]}, {"action": "refusal"}]
-    cli("collect", "--player", "hasty", "--tiers", "T2", "--first", 1, "--out", run)
+    cli("collect", "--player", "scientist", "--tiers", "T2", "--first", 1, "--out", run)
     header, game = lines(run)
     write_lines(run, [header, game | {"turns": [game["turns"][0] | turn for turn in turns]}])
-    assert (_tokens_read(run, append_only=True), _tokens_read(run, append_only=False)) == (27, 42)
+    stage = parse_stage({"name": "sft", "dialect": dialect, "data": [{"player": "student"}]})
+    assert task_for(stage, Path(), Checkpoint(random_models / "llama")).student_tokens() == tokens
 
 
 def test_wandb_goes_offline_without_a_key_and_dev_is_played_during_training(trained, monkeypatch, tmp_path):
