@@ -17,7 +17,8 @@ from zendo_rl.players.hosted.faults import Fault, Kind
 from zendo_rl.privacy import Secret, path_secrets
 
 _CONNECT_SECONDS = 30
-_LIMITS = {"max_tokens", "max_completion_tokens"}
+_ANY_NUMBER = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
+_TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
 _WITH_USAGE = {"include_usage": True}
 _REFUSED_FIELD = re.compile(
     r"support|unknown|unrecogni[sz]ed|permitted|allowed|deprecated|instead", re.IGNORECASE
@@ -34,7 +35,7 @@ class _Silence(openai.OpenAIError):
     """The library would send the call again, though the server may be at work on it and charge for it."""
 
 
-class _Http(openai.DefaultAsyncHttpxClient):
+class _Http(httpx2.AsyncClient):  # openai 2, which verifiers needs, would default to the older httpx
     """Tells the library's retries what the status alone doesn't."""
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
@@ -63,7 +64,7 @@ class Endpoint:
             api_key=key.reveal() or "none",
             timeout=openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
             max_retries=retries,
-            http_client=_Http(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None)),
+            http_client=_Http(limits=_ANY_NUMBER, follow_redirects=True),
             # The client would send these from the environment, to any host.
             default_headers=dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit),  # type: ignore[arg-type]
         )
@@ -71,9 +72,11 @@ class Endpoint:
     async def attempt(self, fields: dict[str, Any]) -> Attempt:
         attempt = await self._sent(fields)
         is_too_long = isinstance(attempt.result, Fault) and attempt.result.kind is Kind.CONTEXT
-        if is_too_long and not attempt.call and fields.keys() & _LIMITS:
+        if is_too_long and not attempt.call and fields.keys() & _TOKEN_LIMITS:
             # vLLM and OpenRouter want room for the whole limit. If the prompt fits, what is left is less.
-            return await self._sent({name: value for name, value in fields.items() if name not in _LIMITS})
+            return await self._sent(
+                {name: value for name, value in fields.items() if name not in _TOKEN_LIMITS}
+            )
         return attempt
 
     async def _sent(self, fields: dict[str, Any]) -> Attempt:
@@ -115,7 +118,7 @@ class Endpoint:
         if not fault.is_bad_request or fault.kind is not Kind.OTHER:
             return False
         self._takes_stream_options &= "stream_options" not in fault.message
-        names_the_limit = any(name in fault.message for name in _LIMITS)
+        names_the_limit = any(name in fault.message for name in _TOKEN_LIMITS)
         self._takes_max_tokens &= not (names_the_limit and _REFUSED_FIELD.search(fault.message))
         return ("max_tokens" in body and not self._takes_max_tokens) or (
             body.get("stream_options") is _WITH_USAGE and not self._takes_stream_options
