@@ -7,6 +7,7 @@ from zendo_rl.core.chat import split_reasoning
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.dialects.base import conversation
 from zendo_rl.game.episode import Experiment, Malformed, Submit
+from zendo_rl.game.overlap import class_key
 from zendo_rl.game.world import BASE_WORLD
 
 PIECE = '{"color":"red","Shape":"pyramid","size":"small","orientation":"flat"}'
@@ -18,7 +19,11 @@ def test_what_is_written_reads_back(dialect):
         world = trajectory.game.hidden.world
         for turn in trajectory.turns:
             text = dialect.write(turn.action, world)
-            assert dialect.read(text, world) == turn.action
+            read = dialect.read(text, world)
+            if dialect.name == "terse" and turn.action.kind == "submit":  # it has its own spelling of a rule
+                assert class_key(read.rule, world, world) == class_key(turn.action.rule, world, world)
+            else:
+                assert read == turn.action
             assert text.startswith(dialect.opening(turn.action.kind))
 
 
