@@ -29,6 +29,9 @@ SHAPES = {
     "opened by the template": streamed(f"{DRAFT}</think>{SUBMIT}"),
     "thought tags": streamed(f"<thought>{DRAFT}</thought>{SUBMIT}"),
     "bracket tags": streamed(f"[THINK]{DRAFT}[/THINK]{SUBMIT}"),
+    "Gemma": streamed(f"<|channel>thought\n{DRAFT}<channel|>{SUBMIT}"),
+    "Cohere": streamed(f"<|START_THINKING|>{DRAFT}<|END_THINKING|>{SUBMIT}"),
+    "prefixed tags": streamed(f"<mm:think>{DRAFT}</mm:think>{SUBMIT}"),
     "harmony": streamed(HARMONY.format(DRAFT, SUBMIT)),
     "Mistral": completion([{"type": "thinking", "thinking": [THOUGHT]}, TEXT]),
     "Mistral, streamed": (
@@ -71,6 +74,7 @@ def test_every_shape_of_message_gives_the_same_turn(response):
         streamed(f"<think>{DRAFT}", "length"),
         streamed(f"<think>{DRAFT}"),
         streamed(DRAFT, "length"),
+        streamed(DRAFT, "repetition"),
         streamed(f"[THINK]{DRAFT}", "model_length"),
         streamed("", reasoning=DRAFT),
         completion(DRAFT, "length", reasoning_content=DRAFT),
@@ -98,6 +102,27 @@ def test_an_answer_that_is_cut_after_its_reasoning_is_read():
 )
 def test_what_the_model_itself_fails_to_say_is_malformed(response):
     assert first_turn(response)["action"] == "malformed"
+
+
+OVER_THE_LIMIT = error(
+    400, "Could not finish the message because max_tokens or model output limit was reached."
+)
+
+
+@pytest.mark.parametrize("response", [OVER_THE_LIMIT, (200, [OVER_THE_LIMIT[1]])])
+def test_an_error_for_reaching_the_token_limit_is_a_cut_reply_and_is_not_sent_again(response):
+    calls = count()
+    with recording(lambda _: response if next(calls) == 1 else streamed(SUBMIT)) as (url, requests):
+        cli(*collect(url), "--max-answer-tokens", 50, "--prices", "1,1")
+    turns = [(turn["action"], turn.get("cut")) for turn in lines("run.jsonl")[1]["turns"]]
+    assert turns == [("submit", None), ("malformed", True), ("submit", None)] and len(requests) == 3
+    assert cli_json("score", "run.jsonl", "--verify")["usage"]["unpriced_calls"] == 1
+
+
+def test_a_token_limit_that_no_reply_fits_stops_the_run():
+    with recording(lambda _: OVER_THE_LIMIT) as (url, requests):
+        assert "output limit was reached" in cli_error(*collect(url, first=20), "--concurrency", 1)
+    assert len(requests) == 8
 
 
 FAILURES = {

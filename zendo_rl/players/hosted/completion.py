@@ -8,11 +8,15 @@ from zendo_rl.core.chat import split_reasoning
 from zendo_rl.core.usage import Call
 
 _ENDED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "function_call"}
-_CUT = {"length", "model_length", "max_tokens"}
+_CUT = {"length", "model_length", "max_tokens", "repetition"}  # vLLM can end a reply that loops
 # Where a server doesn't parse a model's reasoning, it arrives between that model's own marks.
-_OPENS = re.compile(r"<thought>|\[THINK\]|◁think▷|<\|channel\|>analysis<\|message\|>")
+_OPENS = re.compile(
+    r"<thought>|\[THINK\]|◁think▷|<\w+:think>|<\|START_THINKING\|>|<\|channel>thought"
+    r"|<\|channel\|>analysis<\|message\|>"
+)
 _CLOSES = re.compile(
-    r"</thought>|\[/THINK\]|◁/think▷|(<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"
+    r"</thought>|\[/THINK\]|◁/think▷|</\w+:think>|<\|END_THINKING\|>|<channel\|>"
+    r"|(<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"
 )
 _CLOSED = re.compile(r"</think(ing)?>", re.IGNORECASE)
 

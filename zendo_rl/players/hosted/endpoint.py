@@ -70,7 +70,11 @@ class Endpoint:
         )
 
     async def attempt(self, fields: dict[str, Any]) -> Attempt:
+        started = time.monotonic()
         attempt = await self._sent(fields)
+        # Sending it again until it fits would flatter the model. Before any answer, the limit is at fault.
+        if isinstance(attempt.result, Fault) and attempt.result.is_cut and self.has_accepted:
+            return Attempt(Answer("", "", cut=True), attempt.call or Call(seconds=_since(started)))
         is_too_long = isinstance(attempt.result, Fault) and attempt.result.kind is Kind.CONTEXT
         if is_too_long and not attempt.call and fields.keys() & _TOKEN_LIMITS:
             # vLLM and OpenRouter want room for the whole limit. If the prompt fits, what is left is less.

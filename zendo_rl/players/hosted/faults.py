@@ -33,6 +33,11 @@ class Fault(NamedTuple):
         return self.status in (None, 400, 413, 422)
 
     @property
+    def is_cut(self) -> bool:
+        """OpenAI may answer with an error when reasoning takes the whole token limit."""
+        return self.is_bad_request and "model output limit was reached" in self.message
+
+    @property
     def kind(self) -> Kind:
         if _HELD_IN_FLIGHT in self.message:
             return Kind.BUSY
