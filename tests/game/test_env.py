@@ -85,6 +85,10 @@ HOSTILE = [
     "test " + "RED WEDGE SMALL FLAT x999," * 3000,
     "test\n" * 19_000,
     " " * 99_000,
+    # Each of these once took time by the square of its length.
+    "*" + "9" * 99_000,
+    "a" + "_" * 99_000 + "a",
+    "test RED WEDGE SMALL FLAT" + " " * 99_000 + "a",
     "\n" * 99_000,
     '{"a":' * 19_000,
     '{"action":"experiment","scene":' + "[" * 50_000,

@@ -8,9 +8,12 @@ _MAY_BE_MARKED = re.compile(r"[\\*`$_“”×]")
 _GROUP = re.compile(
     r"(?P<opens>\\(?:boxed|text(?:tt|bf|it|rm|sf)?|math(?:tt|bf|it|rm|sf)|operatorname|mbox)\s*\{)|\\.|[{}]"
 )
-_MARKS = re.compile(r"```[a-z]*(?=[ \t]*\r?\n)|[*`$]|\\[][()]|(?<![\w\\])_+(?=\w)|(?<=[\w)])_+(?!\w|\{)")
+# A model that loops may repeat one character 100,000 times, so no pattern may start anew within a run.
+_MARKS = re.compile(
+    r"```[a-z]*(?=[ \t]*\r?\n)|[*`$]|\\[][()]|(?<![\w\\])_(?:_+|(?=\w))|(?<=[\w)])(?<!_)_++(?!\w|\{)"
+)
 _SPACING = re.compile(r"\\(?:left|right|q?quad)(?![a-z_])|(?<!\\)\\[,;:! ]|\\(?=[{}])")
-_RESPELLED = re.compile(r"\w+(?:\\_\w+)+|\bx_(?:\d|\{\d\})|(?:\\times|×)\s*\d+")
+_RESPELLED = re.compile(r"\b\w++(?:\\_\w++)+|\bx_(?:\d|\{\d\})|(?:\\times|×)\s*\d+")
 _QUOTES = str.maketrans("“”", '""')
 
 

@@ -69,7 +69,7 @@ def _scene(text: str, is_list: bool, world: World) -> str:
     for line in listed if is_list else listed[: runs_on + 1]:
         line = re.sub(r"\((x\d+)\)", r"\1", line.removeprefix('"'))
         pieces.append(_before_any_aside(line, world).rstrip(", \t"))
-    return " ".join(re.sub(r",?\s+and\s|;", ", ", ", ".join(pieces)).split())
+    return " ".join(re.sub(r",?(?<!\s)\s+and\s|;", ", ", ", ".join(pieces)).split())
 
 
 def _before_any_aside(line: str, world: World) -> str:
