@@ -28,7 +28,9 @@ class Stateless:
 class LockStep(Stateless):
     """One padded `generate` call a turn, as in TRL's multi-turn loop."""
 
-    temperature = 0.0
+    def __init__(self, model: Any, capacity: int, temperature: float = 0.0) -> None:
+        super().__init__(model, capacity)
+        self.temperature = temperature
 
     def finished(self) -> list[Request]:
         requests, self.waiting = self.waiting, []

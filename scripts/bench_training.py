@@ -100,8 +100,7 @@ def grpo_step(checkpoint: Checkpoint) -> dict[str, Any]:
 
         def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
             envs = [game.start() for number in prompts[::8] for game in [ours.groups.games[int(number)]] * 8]
-            sampler = LockStep(trainer.model.eval(), len(envs))
-            sampler.temperature = 1.0
+            sampler = LockStep(trainer.model.eval(), len(envs), temperature=1.0)
             played = sorted(
                 collect(enumerate(envs), ModelPlayer(sampler, ours.groups.task.prompter, ours.sampling)),
                 key=lambda r: r.play_id,

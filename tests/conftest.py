@@ -2,6 +2,7 @@ import os
 
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1"}
 os.environ["OMP_NUM_THREADS"] = "1"  # so that what the small run learns doesn't depend on the number of cores
+os.environ["TRITON_INTERPRET"] = "1"  # runs GPU kernels with NumPy
 os.environ.pop("ZENDO_API_KEY", None)
 
 import pytest

@@ -33,7 +33,8 @@ from zendo_rl.models.sampling import Sampling
 from zendo_rl.models.torch_model import evaluating
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rewards.weighted import build_rewards
-from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
+from zendo_rl.rollout.samplers.base import Sampler
+from zendo_rl.rollout.samplers.choice import torch_sampler
 from zendo_rl.rollout.samplers.vllm_sampler import check_vllm_sampling
 from zendo_rl.train.groups import Groups, Round
 from zendo_rl.train.ledger import Ledger
@@ -78,13 +79,13 @@ class GameTrainer(GRPOTrainer):
 
     def _play(self, numbers: list[int]) -> Round:
         games, model = len(numbers) * self.num_generations, self.accelerator.unwrap_model(self.model)
-        sampler: TorchSampler | TrlVllmSampler
+        sampler: Sampler
         if self.use_vllm:
             self.vllm_generation.sync_weights()
             context = self.args.vllm_max_model_length or context_length(vars(model.config))
             sampler = TrlVllmSampler(self.vllm_generation, context, games)
         else:
-            sampler = TorchSampler(model, self.sampling, games)
+            sampler = torch_sampler(model, self.sampling, games)
         sampler.context_length = min(sampler.context_length, self.max_game_tokens)
         player = ModelPlayer(sampler, self.groups.task.prompter, self.sampling)
         scale = self.scale_rewards == "group"

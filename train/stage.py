@@ -9,7 +9,7 @@ from transformers import PrinterCallback, ProgressCallback
 from zendo_rl.errors import UserError
 from zendo_rl.models.piece_embeddings import PieceEmbeddings
 from zendo_rl.models.torch_model import evaluating, own_probe, weightless_model
-from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
+from zendo_rl.rollout.samplers.choice import games_at_once, torch_sampler
 from zendo_rl.train.agreement import check_trainer, is_sharded, trained_probe
 from zendo_rl.train.arguments import trainer_arguments
 from zendo_rl.train.distil import distil_trainer
@@ -18,7 +18,7 @@ from zendo_rl.train.grpo import GameTrainer, grpo_trainer
 from zendo_rl.train.ledger import Ledger, last_checkpoint
 from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.sft import sft_trainer
-from zendo_rl.train.tracking import Tracker
+from zendo_rl.train.tracking import DevGames, Tracker
 
 
 def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
@@ -35,7 +35,7 @@ def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
     # Sharded weights can't run before training has begun.
     probe = own_probe(model.to(arguments.device), setup.start) if not is_sharded(arguments) else None
     if probe and (stage.dev_steps or (stage.kind == "grpo" and not arguments.use_vllm)):
-        TorchSampler(model, setup.card.sampling, 1).check(probe, setup.start)
+        torch_sampler(model, setup.card.sampling, 1).check(probe, setup.start)
     ledger = Ledger(setup.card.model_copy(), model, setup.start.base.digest, stage.flops)
     new_trainer = distil_trainer if stage.distil else sft_trainer if stage.kind == "sft" else grpo_trainer
     trainer = new_trainer(setup, arguments, model, ledger)
@@ -57,14 +57,17 @@ def train_stage(setup: StageSetup) -> None:
         raise UserError("with sharded weights, set dev_steps: 0 and evaluate the saved checkpoints")
     guard = DivergenceGuard(trainer, stage.name)
     trainer.add_callback(guard)
+    tracker = None
     if trainer.is_world_process_zero():
         config = stage.model_dump() if stage.wandb else None
-        tracker = Tracker(folder, ledger, config, stage.dev_steps, partial(_play_dev, trainer, setup))
+        tracker = Tracker(folder, ledger, config)
         if isinstance(trainer, GameTrainer):
             tracker.sample_game = lambda: (
                 setup.task.transcript(trainer.last_round.example) if trainer.last_round else ""
             )
         trainer.add_callback(tracker)
+    if stage.dev_steps:
+        trainer.add_callback(DevGames(stage.dev_steps, partial(_play_dev, trainer, setup), tracker))
     resumed = last_checkpoint(folder / "checkpoints")
     if resumed:
         ledger.resume(resumed)
@@ -88,7 +91,8 @@ def train_stage(setup: StageSetup) -> None:
 
 def _play_dev(trainer: Any, setup: StageSetup) -> tuple[dict[str, float], str]:
     model = trainer.accelerator.unwrap_model(trainer.model)
-    new_sampler = partial(TorchSampler, model, setup.card.sampling, setup.start.default_capacity)
+    sampling = setup.card.sampling
+    new_sampler = partial(torch_sampler, model, sampling, games_at_once(model, setup.start, sampling))
     with evaluating(model), trainer.accelerator.autocast():
         metrics, game = setup.task.play_dev(new_sampler)
     return {f"dev/{name}": value for name, value in metrics.items()}, game

@@ -21,15 +21,8 @@ PlayDev = Callable[[], tuple[dict[str, float], str]]  # metrics, and a sample ga
 
 
 class Tracker(TrainerCallback):
-    def __init__(
-        self,
-        folder: Path,
-        ledger: Ledger,
-        wandb_config: dict[str, Any] | None,
-        dev_steps: int,
-        play_dev: PlayDev,
-    ) -> None:
-        self.folder, self.ledger, self.dev_steps, self.play_dev = folder, ledger, dev_steps, play_dev
+    def __init__(self, folder: Path, ledger: Ledger, wandb_config: dict[str, Any] | None) -> None:
+        self.folder, self.ledger = folder, ledger
         self._wandb_config = wandb_config
         self._wandb: Any = None
         self.sample_game: Callable[[], str] | None = None
@@ -59,15 +52,13 @@ class Tracker(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.update()
-        if self.dev_steps and state.global_step % self.dev_steps == 0:
-            self._record(state.global_step, *self.play_dev())
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         shown = {name: f"{logs[name]:.3g}" for name in _ON_THE_BAR if logs.get(name) is not None}
         self._bar.set_postfix(shown, refresh=False)
-        self._record(state.global_step, logs, self.sample_game() if self._wandb and self.sample_game else "")
+        self.record(state.global_step, logs, self.sample_game() if self._wandb and self.sample_game else "")
 
-    def _record(self, step: int, metrics: dict[str, Any], game: str) -> None:
+    def record(self, step: int, metrics: dict[str, Any], game: str) -> None:
         card = self.ledger.card
         line = {"step": step, "games": card.games, "flops": card.flops}
         line |= {name: value for name, value in metrics.items() if value is not None and value == value}
@@ -83,6 +74,19 @@ class Tracker(TrainerCallback):
         self._bar.close()
         if self._wandb:
             self._wandb.finish()
+
+
+class DevGames(TrainerCallback):
+    """Every process plays its share. Only the main one has a tracker."""
+
+    def __init__(self, every: int, play: PlayDev, tracker: Tracker | None) -> None:
+        self._every, self._play, self._tracker = every, play, tracker
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step % self._every == 0:
+            metrics, game = self._play()
+            if self._tracker:
+                self._tracker.record(state.global_step, metrics, game)
 
 
 def _start_wandb(folder: Path, config: dict[str, Any], name: str | None) -> Any:

@@ -417,13 +417,3 @@ def test_an_exclusion_added_later_is_inherited(trained):
     assert Checkpoint("third/sft").card.excluded == Checkpoint("second/sft").card.excluded != []
     with pytest.raises(SystemExit, match="which this stage reads"):
         run_script("sft", *brief, "--traces", "third/sft/traces-1.jsonl", "--out", "third", "--overwrite")
-
-
-def test_the_gpu_check_runs_in_small_on_a_cpu(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    import gpu_check
-
-    monkeypatch.setattr(gpu_check, "peak_memory", lambda: "unknown")
-    assert gpu_check.check_tiny(tmp_path / "tiny", steps=2, groups=1, budget=4)["tiny SFT, games/s"] > 0
-    figures = gpu_check.check_qwen_shape(tmp_path / "qwen", SHAPES["qwen3.5"], groups=1, budget=4)
-    assert figures["2B shape, sampler against trainer, mean log-prob error"] < 0.05

@@ -53,7 +53,7 @@ class Task(Protocol):
     def transcript(self, trajectory: Trajectory) -> str: ...
 
     def play_dev(self, new_sampler: Callable[[], Any]) -> tuple[dict[str, Any], str]:
-        """Metrics on the dev games, and one's transcript."""
+        """Metrics on the dev games, and one's transcript. All processes call it, and share the games."""
 
 
 class Round(NamedTuple):

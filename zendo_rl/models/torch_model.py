@@ -39,6 +39,7 @@ def load_torch_model(
         require_extra("bitsandbytes", "bitsandbytes")
     logging.disable_progress_bar()
     reuse_freed_memory()
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length, and games have thousands
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
             checkpoint.base.folder, dtype=dtype, output_loading_info=True

@@ -5,8 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
 
 from zendo_rl.core.samples import pooled
 from zendo_rl.core.task import Task
@@ -122,17 +126,17 @@ class StageTask(Task, ABC):
         return sum(lengths)
 
     def play_dev(self, new_sampler: Callable[[], Sampler]) -> tuple[dict[str, Any], str]:
-        games = self.dev_games(self.stage, self.card)
-        played = list(play(games.games(), self._model_player(new_sampler)))
-        score = summarise([Result.of_record(record_of(trajectory)) for trajectory in played], games.header())
+        games, processes = self.dev_games(self.stage, self.card), PartialState()
+        share = islice(games.games(), processes.process_index, None, processes.num_processes)
+        played = list(play(share, self._model_player(new_sampler)))
+        score = summarise(gather_object([Result.of_record(record_of(t)) for t in played]), games.header())
         rates = {
             name: part["estimate"]
             for name, part in (score["tiers"] | {"headline": score["headline"]}).items()
         }
-        samples = pooled(
-            self.measures(t, self._dev_beliefs(t, games)) for t in played if t.outcome != "unfinished"
-        )
-        return self.summary(samples) | rates, self.transcript(played[0])
+        samples = [self.measures(t, self._dev_beliefs(t, games)) for t in played if t.outcome != "unfinished"]
+        transcript = self.transcript(played[0]) if played else ""
+        return self.summary(pooled(gather_object(samples))) | rates, transcript
 
     def _dev_beliefs(self, trajectory: Any, games: GameSet) -> list[Any]:
         """By the dev games' own prior, which training's may lack."""

@@ -51,8 +51,9 @@ def load_backend(
             sampler.check(probe, f"vLLM, on {checkpoint.name} ({checkpoint.architecture}),")
         return Loaded(str(checkpoint.text_config.get("dtype", "auto")), lambda: sampler)
     from zendo_rl.models.torch_model import load_for_play, own_probe, torch_precision
-    from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
+    from zendo_rl.rollout.samplers.choice import games_at_once, torch_sampler
 
     model = load_for_play(checkpoint)
-    TorchSampler(model, sampling, 1).check(own_probe(model, checkpoint), checkpoint)
-    return Loaded(torch_precision(model, checkpoint), lambda: TorchSampler(model, sampling, games))
+    games = capacity or games_at_once(model, checkpoint, sampling)
+    torch_sampler(model, sampling, 1).check(own_probe(model, checkpoint), checkpoint)
+    return Loaded(torch_precision(model, checkpoint), lambda: torch_sampler(model, sampling, games))

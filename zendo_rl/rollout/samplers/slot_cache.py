@@ -1,5 +1,7 @@
 """A transformers cache in which every row has its own length, and rows can be copied."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ _GROWTH = 224  # tokens
 _CPU_SPAN = 32  # rows that attend together, and so all read as far as the longest
 
 
-class SlotCache:
+class Slots:
     """Attention layers keep keys and values by position; linear-attention layers keep a state.
 
     Nothing is ever padded, since a state can't be trimmed. A new slot is all zeros.
@@ -29,8 +31,10 @@ class SlotCache:
         """Growing also drops unused slots, since the longest games are usually the last few."""
         if self.slots_in_use <= self._slot_count and length <= self._length:
             return
-        grown = max(length + _GROWTH, self._length * 5 // 4)
-        self._resize(grown if length > self._length else self._length)
+        self._resize(self._grown(length) if length > self._length else self._length)
+
+    def _grown(self, length: int) -> int:
+        return max(length + _GROWTH, self._length * 5 // 4)
 
     def trim(self, longest: int) -> None:
         """Give back memory once most of it is unused. No slot in use holds over `longest` tokens."""
@@ -62,6 +66,20 @@ class SlotCache:
         ]:
             tensor.index_copy_(0, target, tensor.index_select(0, source))
 
+    def by_position(self, key: tuple[str, int], like_BHWD: Tensor) -> Tensor:
+        if key not in self._by_position:
+            self._by_position[key] = self._new_by_position(like_BHWD)
+        return self._by_position[key]
+
+    def state(self, key: tuple[str, int], like: Tensor) -> Tensor:
+        if key not in self._states:
+            self._states[key] = like.new_zeros(self._slot_count, *like.shape[1:])
+        return self._states[key]
+
+
+class SlotCache(Slots):
+    """For passes in which all rows read as many tokens."""
+
     def begin(self, slots: list[int], lengths: list[int], width: int) -> tuple[Tensor, Tensor]:
         """Prepare to add `width` tokens to each of these slots. Returns positions and the attention mask."""
         self._seen = max(lengths) + width
@@ -75,7 +93,7 @@ class SlotCache:
         mask = torch.where(visible, 0.0, -torch.inf)
         span = _CPU_SPAN if self.device.type == "cpu" else len(slots)
         spans = [(slice(i, i + span), max(lengths[i : i + span]) + width) for i in range(0, len(slots), span)]
-        mask.spans = spans  # type: ignore[attr-defined]  # the mask is all that reaches `_attend`
+        vars(mask).update(spans=spans, positions=self._positions_BW)  # the mask is all that reaches `_attend`
         return self._positions_BW, mask
 
     # What follows is called by the model's layers.
@@ -84,22 +102,15 @@ class SlotCache:
         return self._append(("keys", layer), keys.to(values.dtype)), self._append(("values", layer), values)
 
     def _append(self, key: tuple[str, int], new_BHWD: Tensor) -> Tensor:
-        if key not in self._by_position:
-            self._by_position[key] = self._new_by_position(new_BHWD)
-        stored = self._by_position[key]
+        stored = self.by_position(key, new_BHWD)
         stored[self._rows_B[:, None], :, self._positions_BW] = new_BHWD.transpose(1, 2)
         return stored[self._rows, :, : self._seen]
-
-    def _state(self, key: tuple[str, int], like: Tensor) -> Tensor:
-        if key not in self._states:
-            self._states[key] = like.new_zeros(self._slot_count, *like.shape[1:])
-        return self._states[key]
 
     def get_conv_state(self, layer: int, state_idx: int = 0) -> None:
         """None makes the layer call `update_conv_state`, and not change a gathered copy in place."""
 
     def update_conv_state(self, new_BCW: Tensor, layer: int, state_idx: int, conv_kernel_size: int) -> Tensor:
-        state = self._state(("conv", layer), new_BCW[..., :1].expand(-1, -1, conv_kernel_size))
+        state = self.state(("conv", layer), new_BCW[..., :1].expand(-1, -1, conv_kernel_size))
         window = torch.cat([state[self._rows], new_BCW], dim=-1)
         state[self._rows] = window[..., -conv_kernel_size:]
         return window
@@ -112,25 +123,63 @@ class SlotCache:
         return 0
 
     def update_recurrent_state(self, new: Tensor, layer: int) -> None:
-        self._state(("recurrent", layer), new)[self._rows] = new
+        self.state(("recurrent", layer), new)[self._rows] = new
+
+
+def window_of(module: Any) -> int | None:
+    """How far back an attention layer sees, by the rule that transformers makes its masks by."""
+    kinds = getattr(module.config, "layer_types", None)
+    slides = not kinds or kinds[module.layer_idx] == "sliding_attention"
+    return getattr(module.config, "sliding_window", None) if slides else None
 
 
 def _attend(
-    module: Any, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scaling: float, **_: Any
+    module: Any,
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Any,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    **_: Any,
 ) -> tuple[Tensor, None]:
     """Query heads that share keys are stacked as extra queries, so the cache is never repeated."""
     rows, heads, width, features = query.shape
-    sharing = heads // keys.shape[1]
+    sharing, spans = heads // keys.shape[1], mask.spans
+    if (window := window_of(module)) and window < keys.shape[2]:
+        passed = torch.arange(keys.shape[2], device=keys.device) <= mask.positions[:, None, :, None] - window
+        mask = mask.masked_fill(passed, -torch.inf)
     stacked = query.reshape(rows, -1, sharing * width, features).to(keys.dtype)
     bias = (mask if width == 1 else mask.repeat(1, 1, sharing, 1)).to(keys.dtype)
+    attention: Callable[..., Tensor] = scaled_dot_product_attention
+    if softcap or s_aux is not None:
+        sinks = None if s_aux is None else s_aux.repeat_interleave(width).view(-1, sharing * width, 1)
+        attention = partial(_plain_attention, softcap=softcap, sinks=sinks)
     parts = [
-        scaled_dot_product_attention(
+        attention(
             stacked[span], keys[span, :, :end], values[span, :, :end], bias[span, ..., :end], scale=scaling
         )
-        for span, end in mask.spans  # type: ignore[attr-defined]
+        for span, end in spans
     ]
     mixed = torch.cat(parts) if len(parts) > 1 else parts[0]
     return mixed.reshape(rows, heads, width, -1).transpose(1, 2), None
+
+
+def _plain_attention(
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    bias: Tensor,
+    scale: float,
+    softcap: float | None,
+    sinks: Tensor | None,
+) -> Tensor:
+    """Gemma 2 caps its scores. In gpt-oss each head has a sink, which takes attention and gives nothing."""
+    scores = (query @ keys.mT).float() * scale
+    scores = (softcap * (scores / softcap).tanh() if softcap else scores) + bias
+    total = scores.logsumexp(-1, keepdim=True)
+    return (scores - (total if sinks is None else total.logaddexp(sinks))).exp().to(values.dtype) @ values
 
 
 AttentionInterface.register(ATTENTION, _attend)
