@@ -61,10 +61,15 @@ class _Tally:
         return mean_of_tiers(list(map(stratified_mean, tiers)))
 
     def p_value(self) -> float:
-        estimate, se, df = self.estimate()
-        if df is None:
-            return sign_test(self.better, self.worse) if estimate else 1.0
-        return 2 * float(stdtr(math.floor(df + 1e-9), -abs(estimate) / se))
+        return p_of(self.estimate(), self.better, self.worse)
+
+
+def p_of(difference: Estimate, better: int, worse: int) -> float:
+    """From its interval. Where nothing varies there is none, and the sign test on the classes stands in."""
+    estimate, se, df = difference
+    if df is None:
+        return sign_test(better, worse) if estimate else 1.0
+    return 2 * float(stdtr(math.floor(df + 1e-9), -abs(estimate) / se))
 
 
 def paired_estimate(differences: Sequence[Difference]) -> Estimate:
@@ -77,7 +82,6 @@ def _signs(differences: Sequence[Difference]) -> tuple[int, int]:
 
 
 def p_value(differences: Sequence[Difference]) -> float:
-    """From the paired interval. Where no class varies there is none, and the sign test stands in."""
     return _Tally(differences).p_value()
 
 
@@ -136,7 +140,7 @@ class Played:
         }
 
 
-def _pairs(one: Played, other: Played) -> tuple[list[tuple[Result, Result]], int]:
+def paired_games(one: Played, other: Played) -> tuple[list[tuple[Result, Result]], int]:
     """The games that both finished, and how many were planned."""
     first, second = one.run, other.run
     a, b = one.results, other.results
@@ -157,7 +161,7 @@ def _pairs(one: Played, other: Played) -> tuple[list[tuple[Result, Result]], int
 
 
 def measure(first: Played, second: Played, tiers: Sequence[str] | None = None) -> Measured:
-    pairs, planned = _pairs(first, second)
+    pairs, planned = paired_games(first, second)
     played = tier_rates(list(first.results.values()), first.run.header).keys()
     if missing := set(tiers or ()) - played:
         raise UserError(f"these runs have no game of tier {min(missing)}")
@@ -184,6 +188,21 @@ def compare(runs: Sequence[RunFile], tiers: Sequence[str] | None = None) -> list
     return judge([measure(first, second, tiers) for first, second in combinations(played, 2)])
 
 
+def verdict(about: Summary, difference: float, p_holm: float) -> str:
+    low, high = about["bounds"]
+    if p_holm >= ALPHA:
+        return NO_DIFFERENCE
+    if about["unpaired_games"] and low <= 0 <= high:
+        return NO_VERDICT
+    return f"{about['second' if difference > 0 else 'first']} is better"
+
+
+def winner(comparison: Summary) -> str | None:
+    if comparison["verdict"] in (NO_DIFFERENCE, NO_VERDICT):
+        return None
+    return comparison["second" if comparison["estimate"] > 0 else "first"]
+
+
 def judge(measured: Sequence[Measured]) -> list[Summary]:
     """Each comparison's description, with its verdict and the tests beside it."""
     p_values = [p_value(differences) if differences else 1.0 for _, differences in measured]
@@ -194,9 +213,6 @@ def judge(measured: Sequence[Measured]) -> list[Summary]:
             continue
         estimate, signs = paired_estimate(differences), _signs(differences)
         alpha = ALPHA / sum(other >= p for other in p_values)  # Holm's threshold at this rank
-        better = about["second" if estimate.estimate > 0 else "first"]
-        low, high = about["bounds"]
-        verdict = NO_VERDICT if about["unpaired_games"] and low <= 0 <= high else f"{better} is better"
         reach = (
             t_quantile(estimate.df, 1 - alpha / 2) + t_quantile(estimate.df, POWER) if estimate.df else None
         )
@@ -209,7 +225,7 @@ def judge(measured: Sequence[Measured]) -> list[Summary]:
                 "games": sum(difference.games for difference in differences),
                 "p": p,
                 "p_holm": adjusted,
-                "verdict": verdict if adjusted < ALPHA else NO_DIFFERENCE,
+                "verdict": verdict(about, estimate.estimate, adjusted),
                 "detectable": reach and reach * estimate.se,
                 "fragility": fragility(differences, alpha) if (p < alpha) == (adjusted < ALPHA) else None,
                 "wilcoxon_p": wilcoxon([difference.value for difference in differences]),

@@ -1,7 +1,7 @@
 """Win rates with their intervals."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -104,6 +104,20 @@ def rate(results: Sequence[Result], unplayed: int = 0) -> Summary:
 def headline_tiers(header: Record, tiers: Iterable[str]) -> list[str] | None:
     """The tiers to weigh equally, or None where all classes count equally, as for a prior."""
     return None if "prior" in header else [tier for tier in HEADLINE_TIERS if tier in tiers] or None
+
+
+def headline_weights(results: Sequence[Result], header: Record) -> list[float]:
+    """Each game's share of the headline."""
+    tiers = headline_tiers(header, {result.tier for result in results})
+    keys = [
+        (r.tier if tiers else "", r.family, r.rule)
+        if r.value is not None and (not tiers or r.tier in tiers)
+        else None
+        for r in results
+    ]
+    games = Counter(filter(None, keys))
+    classes = Counter(tier for tier, *_ in games)
+    return [1 / len(classes) / classes[key[0]] / games[key] if key else 0.0 for key in keys]
 
 
 def tiers_name(tiers: Sequence[str] | None) -> str:

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from zendo_rl.errors import printable
 from zendo_rl.eval.calls import usage_cells
+from zendo_rl.eval.compare import NO_DIFFERENCE, winner
 from zendo_rl.eval.diagnose import LABELS, W0_BANDS
 from zendo_rl.eval.findings import COLUMNS
 from zendo_rl.eval.score import WITHHELD, Summary, score
@@ -19,6 +20,8 @@ from zendo_rl.game.dialects.base import answer_text
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.rollout.runfile import RunFile, run_name
 from zendo_rl.rollout.text_game import text_transcript
+
+_NOTABLE_MALFORMED = 0.05
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -48,6 +51,27 @@ def percent(summary: Summary, signed: bool = False) -> str:
     return f"{100 * summary['estimate']:{style}} [{interval}]"
 
 
+def verdict_note(comparison: Summary) -> str:
+    """Why a verdict may seem at odds with the figures beside it."""
+    if comparison["estimate"] is None:
+        return ""
+    low, high = comparison["ci"] or (0, 0)
+    if comparison["verdict"] == NO_DIFFERENCE and not low <= 0 <= high:
+        return "the interval leaves out zero, but it is not corrected for the number of comparisons, and p is"
+    if not comparison["ci"] and comparison["estimate"]:
+        return "no class varies, so the sign test decides"
+    if comparison["verdict"] != NO_DIFFERENCE and not winner(comparison):
+        return "the games that only one finished could reverse it"
+    return ""
+
+
+def unreadable(share: float) -> str:
+    """What to say beside a win rate, where this share of the replies were malformed."""
+    if share < _NOTABLE_MALFORMED:
+        return ""
+    return "all replies malformed" if share == 1 else f"{min(99, round(100 * share))}% malformed"
+
+
 def played_under(summary: Summary) -> str:
     sampling, said = summary.get("sampling"), [summary["games"], summary.get("changed_settings")]
     said += summary.get("checks", [])
@@ -66,7 +90,7 @@ def _setting(name: str, value: object) -> str:
     return f"{name} {json.dumps(value) if isinstance(value, dict) else number(value)}"
 
 
-def _limits(summary: Summary) -> dict[str, str]:
+def limits_met(summary: Summary) -> dict[str, str]:
     """Those that the player ran into."""
     limits = {}
     if summary["cut_replies"]:
@@ -80,7 +104,9 @@ def _training(summary: Summary) -> dict[str, object]:
     if "trained_classes" not in summary:
         return {}
     count = summary["trained_classes"]
-    return {"classes it trained on": count if summary["history_known"] else f"unknown: {count} on record"}
+    return {
+        "of these classes, trained on": count if summary["history_known"] else f"unknown: {count} on record"
+    }
 
 
 def score_cells(summary: Summary) -> dict[str, object]:
@@ -89,7 +115,7 @@ def score_cells(summary: Summary) -> dict[str, object]:
         **({"T2-T4": percent(summary["t2_t4"])} if "t2_t4" in summary else {}),
         f"headline ({summary['headline']['over']})": percent(summary["headline"]),
         "unfinished games": summary["unfinished"],
-        **_limits(summary),
+        **limits_met(summary),
         "played": played_under(summary),
         **_training(summary),
         **usage_cells(summary.get("usage")),
@@ -144,6 +170,7 @@ def print_comparisons(comparisons: Sequence[Summary]) -> None:
             continue
         rows: list[tuple[str, Any]] = [
             difference,
+            *([("note", verdict_note(c))] if verdict_note(c) else []),
             ("p, and with Holm's correction", f"{c['p']:.3g}, {c['p_holm']:.3g}"),
             ("smallest difference it could have seen", c["detectable"] and f"{100 * c['detectable']:.1f}"),
             ("classes to drop to change the verdict", c["fragility"]),
@@ -172,6 +199,14 @@ def _contrast(first: Any, second: Any) -> str:
     return f"{first} against {second}"
 
 
+def _crossed(summary: Summary, malformed: float) -> str | None:
+    if summary["estimate"] is None:
+        return None
+    if malformed == 1:
+        return "malformed"
+    return f"{100 * summary['estimate']:.0f}" + (f" ({unreadable(malformed)})" if malformed >= 0.5 else "")
+
+
 def print_evaluation(results: dict[str, Any]) -> None:
     players, benchmark = results["players"], results["sets"][0]
     print_scores({player["name"]: player["sets"][benchmark]["score"] for player in players})
@@ -181,18 +216,18 @@ def print_evaluation(results: dict[str, Any]) -> None:
             for part, found in played["parts"].items():
                 conditions = found["conditions"]
                 label = f"{name} (held out)" if played["held_out"] else name
-                rates = [conditions[c]["estimate"] for c in COLUMNS[1:]]
+                rates = [_crossed(conditions[c], played["malformed"].get(c, 0)) for c in COLUMNS[1:]]
                 rows.append(
                     [
                         label,
                         part,
                         conditions["own"]["classes"],
                         percent(conditions["own"]),
-                        *(r and f"{100 * r:.0f}" for r in rates),
+                        *rates,
                     ]
                 )
                 readings.append(f"  {name}, {part}: {'; '.join(found['reading'])}")
-            readings += [f"  {name}, {what}: {count}" for what, count in _limits(played["score"]).items()]
+            readings += [f"  {name}, {what}: {count}" for what, count in limits_met(played["score"]).items()]
         if spent := usage_cells(player.get("usage")):
             readings.append(f"  in all: {'; '.join(f'{what} {cell}' for what, cell in spent.items())}")
         readings += [f"  unknown history: {gap}" for gap in player.get("unknown_history", ())]
@@ -208,6 +243,8 @@ def print_evaluation(results: dict[str, Any]) -> None:
             for c in comparisons
         ]
         print_table("Paired differences, in points", ["games", "", "difference", "p (Holm)", "verdict"], rows)
+        for c in filter(verdict_note, comparisons):
+            print(printable(f"  {c['set']}, {c['second']} - {c['first']}: {verdict_note(c)}"))
 
 
 def transcript(trajectory: ZendoTrajectory) -> str:

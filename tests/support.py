@@ -3,7 +3,11 @@
 import contextlib
 import io
 import json
+import os
 import random
+import re
+import shutil
+import subprocess
 import sys
 from functools import cache
 from pathlib import Path
@@ -88,6 +92,22 @@ def lines(path):
 
 def write_lines(path, records):
     Path(path).write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def rendered(path, address=""):
+    """The page as headless Chromium leaves it, without its scripts."""
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if not browser:
+        pytest.skip("Chromium is not installed")
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync --user-data-dir=browser "
+        "--virtual-time-budget=60000 --dump-dom"
+    )
+    sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []
+    command = [browser, *sandbox, *flags.split(), Path(path).resolve().as_uri() + address]
+    page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    return re.sub(r"<script.*?</script>", "", page, flags=re.DOTALL)
 
 
 @cache

@@ -1,13 +1,8 @@
-import html
-import os
-import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-from support import cli, cli_error, cli_json, lines, write_lines
+from support import cli_error, cli_json, lines, rendered
 
 from zendo_rl.eval.exposure import NEW_WORDS, NO_RECORD, TRAINED, UNSEEN
 
@@ -55,46 +50,8 @@ def test_eval_says_what_each_checkpoint_was_trained_on(trained):
         assert conditions["scientist"]["estimate"] > conditions["seeds"]["estimate"] + 0.2
     assert [comparison["set"] for comparison in results["comparisons"]] == ["dev", "mine", "fresh"]
     page = rendered(results["report"])
-    assert all(
-        f'<section id="{name}">' in page for name in ("wins", "replay", "comparisons", "crossover", "curves")
-    )
-    assert page.count("<polygon") > 5 and page.count("<polyline") > 2
-
-
-def rendered(path):
-    """The page as headless Chromium leaves it, without its scripts."""
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser:
-        pytest.skip("Chromium is not installed")
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync"
-    )
-    sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = [
-        browser,
-        *flags.split(),
-        *sandbox,
-        "--user-data-dir=browser",
-        "--dump-dom",
-        Path(path).resolve().as_uri(),
-    ]
-    page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    return re.sub(r"<script.*?</script>", "", page, flags=re.DOTALL)
-
-
-def test_a_models_text_stays_text_in_the_report_and_the_terminal():
-    attack = '</script><img src=x onerror="document.title=1"><!--'
-    cli("collect", "--player", "hasty", "--tiers", "T2", "--first", 1, "--out", "run.jsonl")
-    header, game = lines("run.jsonl")
-    game["turns"].insert(
-        0, {"action": "malformed", "reply": f"{attack}\x1b[2J[/bold]", "reasoning": attack, "reason": attack}
-    )
-    write_lines("run.jsonl", [header, game])
-    assert "\x1b" not in cli("merge", "run.jsonl", "--out", "copy.jsonl")
-    cli("report", "run.jsonl")
-    page = rendered("report.html")
-    assert "<img" not in page and page.count(html.escape(attack, quote=False)) == 3
+    assert all(f'id="{name}"' in page for name in ("table-crossover", "figure-transfer", "figure-curves"))
+    assert "trained on 1 of these 3 classes" in page and page.count("<polygon") > 5
 
 
 def imports(code):

@@ -18,7 +18,7 @@ from zendo_rl.eval.intervals import (
     t_interval,
 )
 from zendo_rl.eval.score import HEADLINE_TIERS, Result, summarise
-from zendo_rl.study.results import across_seeds
+from zendo_rl.eval.seeds import across_seeds
 
 
 def _rate(estimate, games, classes):

@@ -216,9 +216,24 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
     parser.add_argument("--tiers", type=tiers, action=_AddTiers, help="default: the headline's")
 
-    parser = command("report", "runs", "one HTML page, from an eval folder or run files", "--overwrite")
-    parser.add_argument("sources", type=Path, nargs="+", metavar="SOURCE")
-    parser.add_argument("--out", type=Path, default=Path("report.html"))
+    parser = command("report", "reports", "one HTML page, or one table or figure", "--overwrite")
+    parser.add_argument(
+        "sources",
+        type=Path,
+        nargs="+",
+        metavar="SOURCE",
+        help="run files, or the folder of an evaluation, a sweep, a pipeline or a stage",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("report.html"),
+        help="a page (.html), a table (.csv, .md, .tex) or a figure (.png, .svg, .pdf)",
+    )
+    parser.add_argument(
+        "--table", help="wins (the default), differences, skills, losses, behaviour, transfer, ..."
+    )
+    parser.add_argument("--figure", help="wins (the default), differences, losses, transfer or curves")
 
     parser = command("merge", "runs", "join the shards of a run", "--overwrite")
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE")

@@ -18,7 +18,6 @@ from zendo_rl.eval.gamesets import (
     training_games,
     training_games_by_tier,
 )
-from zendo_rl.eval.report import write_report
 from zendo_rl.eval.tables import print_columns, print_evaluation, print_run
 from zendo_rl.game.prior import TIERS, Prior
 from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
@@ -119,9 +118,12 @@ def run_eval(arguments: Namespace) -> None:
 
 
 def evaluate(evaluation: Evaluation, as_json: bool = False) -> None:
+    from zendo_rl.report.page import write_report  # matplotlib is slow to import
+    from zendo_rl.report.sources import load_results
+
     results: dict[str, Any] = evaluation.run()
     report = evaluation.out / "report.html"
-    write_report([evaluation.out], report)
+    write_report(load_results([evaluation.out]), report)
     if as_json:
         print(json.dumps(results | {"report": str(report)}))
     else:

@@ -15,19 +15,17 @@ from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.errors import UserError
 from zendo_rl.eval.compare import compare
 from zendo_rl.eval.diagnose import diagnose
-from zendo_rl.eval.folder import is_report
 from zendo_rl.eval.interventions import against_bare, check_effects, would_fire
 from zendo_rl.eval.merge import merge_shards
 from zendo_rl.eval.priors import training_source
-from zendo_rl.eval.report import write_report
 from zendo_rl.eval.score import Summary, score
 from zendo_rl.eval.tables import print_comparisons, print_diagnosis, print_run, print_scores, print_table
 from zendo_rl.eval.verify import verify, verify_text
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.prior_files import load_excluded
-from zendo_rl.outputs import refuse_inputs, replacing
+from zendo_rl.outputs import replacing
 from zendo_rl.players.checks import Check
-from zendo_rl.rollout.runfile import RunFile, is_run_file, run_names
+from zendo_rl.rollout.runfile import RunFile, run_names
 
 
 def _named(files: Sequence[Path]) -> dict[str, RunFile]:
@@ -101,17 +99,6 @@ def run_compare(arguments: Namespace) -> None:
     else:
         print_scores({str(run.path): score(run) for run in runs})
         print_comparisons(comparisons)
-
-
-def run_report(arguments: Namespace) -> None:
-    out = arguments.out
-    refuse_inputs(out, arguments.sources)
-    if out.exists() and not arguments.overwrite:
-        raise UserError(f"{out} already exists: choose another file, or add --overwrite")
-    if out.exists() and not is_report(out) and (out.suffix != ".html" or is_run_file(out)):
-        raise UserError(f"{out} is not a report, so it is left alone: choose another file")
-    write_report(arguments.sources, arguments.out)
-    print(f"Report: {arguments.out}")
 
 
 def run_merge(arguments: Namespace) -> None:

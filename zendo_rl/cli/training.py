@@ -10,7 +10,6 @@ from zendo_rl.eval.compare import compare
 from zendo_rl.eval.diagnose import diagnose
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
 from zendo_rl.eval.folder import REPORT_FILE, is_report
-from zendo_rl.eval.report import write_report
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import (
     print_comparisons,
@@ -26,6 +25,8 @@ from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import ScriptedPlayer
+from zendo_rl.report.page import write_report
+from zendo_rl.report.sources import load_results
 from zendo_rl.rollout.collector import play
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.study.lineup import LineupStudy, is_lineup
@@ -76,7 +77,7 @@ def _report_on_env(runs: list[RunFile], out: Path) -> None:
         raise UserError(f"{out} is not a report, so it is left alone: move it away")
     if all((run.env, run.header["games"]) == (runs[0].env, runs[0].header["games"]) for run in runs):
         print_comparisons(compare(runs))
-    write_report([run.path for run in runs], out)
+    write_report(load_results([run.path for run in runs]), out)
     print(f"\nReport: {out}")
 
 

@@ -15,13 +15,14 @@ from zendo_rl.eval.collect import collect_run, run_header
 from zendo_rl.eval.estimate import estimate_run
 from zendo_rl.eval.folder import REPORT_FILE, is_report, run_file_name
 from zendo_rl.eval.gamesets import evaluation_games
-from zendo_rl.eval.report import write_report
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import print_columns
 from zendo_rl.files import locked, read_json_lines, read_text, read_yaml
 from zendo_rl.game.settings import GameSettings
 from zendo_rl.outputs import append_line, write_whole
 from zendo_rl.players.loader import PlayerLoader, PlayerSpec
+from zendo_rl.report.page import write_report
+from zendo_rl.report.sources import results_of
 from zendo_rl.rollout.runfile import (
     RunFile,
     check_run_file,
@@ -153,7 +154,7 @@ class LineupStudy:
         times = self._wall_times()
         arms = {name: arm_cells(run, times.get(run.path.name)) for name, run in runs.items()}
         write_whole(self.out / TABLE_FILE, as_markdown(arms))
-        write_report([run.path for run in runs.values()], self.out / REPORT_FILE, list(runs))
+        write_report(results_of(runs), self.out / REPORT_FILE)
         print_columns("Wins are in %, with 95% intervals", arms)
         print(f"\nTable: {self.out / TABLE_FILE}\nReport: {self.out / REPORT_FILE}")
 

@@ -1,12 +1,10 @@
 """The one table of a study of players: wins, behaviour, tokens, time and cost."""
 
-import re
-
-from zendo_rl.errors import printable
 from zendo_rl.eval.calls import duration, run_usage, usage_cells
 from zendo_rl.eval.diagnose import LABELS, diagnose
 from zendo_rl.eval.score import score
 from zendo_rl.eval.tables import number, row_names, score_cells
+from zendo_rl.report.formats import markdown_grid
 from zendo_rl.rollout.runfile import RunFile
 
 TITLE = "# Players compared\n"
@@ -32,15 +30,5 @@ def as_markdown(arms: dict[str, dict[str, str]]) -> str:
     """A row for each player."""
     names = row_names(arms.values())
     rows = [[arm, *(cells.get(name, "-") for name in names)] for arm, cells in arms.items()]
-    lines = [
-        ["player", *names],
-        ["---"] * (len(names) + 1),
-        *([_as_text(cell) for cell in row] for row in rows),
-    ]
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"{TITLE}\nWins are in %, with 95% intervals over classes.\n\n{table}\n"
-
-
-def _as_text(cell: str) -> str:
-    """A provider's name comes from a server."""
-    return re.sub(r"[\\|<`*$]|(?<=\])\(", r"\\\g<0>", printable(" ".join(cell.split())))
+    table = markdown_grid([["player", *names], *rows])
+    return f"{TITLE}\nWins are in %, with 95% intervals over classes.\n\n{table}"

@@ -10,13 +10,13 @@ from zendo_rl.eval.exposure import NOT_ON_RECORD, UNSEEN
 from zendo_rl.eval.findings import COLUMNS
 from zendo_rl.eval.intervals import Estimate, t_interval
 from zendo_rl.eval.score import tiers_name
+from zendo_rl.eval.seeds import across_seeds
 from zendo_rl.eval.tables import percent
 from zendo_rl.outputs import write_whole
 from zendo_rl.study.plan import Plan
 from zendo_rl.study.registration import primary_design
 from zendo_rl.study.results import (
     StageResult,
-    across_seeds,
     differences_by_seed,
     gap_across_seeds,
     read_stage_result,

@@ -1,17 +1,17 @@
 """What each of a study's stages achieved, with intervals over training seeds as well as over rules."""
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean, variance
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from zendo_rl.core.seeding import digest
-from zendo_rl.eval.compare import Difference, class_differences, paired_estimate
+from zendo_rl.eval.compare import Difference
 from zendo_rl.eval.folder import RESULTS_FILE
 from zendo_rl.eval.intervals import Estimate, satterthwaite
 from zendo_rl.eval.score import Result, Summary
+from zendo_rl.eval.seeds import between_seeds, paired_by_seed
 from zendo_rl.files import read_text
 from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
@@ -48,23 +48,6 @@ def read_stage_result(plan: Plan, out: Path, name: str, seed: int) -> StageResul
     return StageResult(sets, by_game, after.flops - before.flops, after.games - before.games)
 
 
-def across_seeds(by_seed: Sequence[Sequence[Difference]]) -> Estimate:
-    """The variance between classes of the mean over seeds, plus the variance between the seeds' means.
-
-    The interaction of the two is counted twice, so the interval errs on the wide side.
-    """
-    averaged = [
-        same[0]._replace(value=sum(d.value for d in same) / len(same)) for same in zip(*by_seed, strict=True)
-    ]
-    estimate, se, df = paired_estimate(averaged)
-    means = [paired_estimate(seed).estimate for seed in by_seed]
-    return satterthwaite(estimate, [(se**2, df or math.inf), _between_seeds(means)])
-
-
-def _between_seeds(means: Sequence[float]) -> tuple[float, float]:
-    return variance(means) / len(means), len(means) - 1
-
-
 def differences_by_seed(
     plan: Plan, first: Sequence[StageResult] | None, second: Sequence[StageResult]
 ) -> list[list[Difference]] | None:
@@ -72,16 +55,8 @@ def differences_by_seed(
     results = [*(first or ()), *second]
     if any(o.sets["dev"]["score"]["tiers"][tier]["estimate"] is None for o in results for tier in plan.tiers):
         return None
-    runs = [result.by_game for result in results]
-    ids = [id for id in runs[0] if all(run[id].value is not None for run in runs)]
-    by_seed = []
-    for position, result in enumerate(second):
-        after = [result.by_game[id] for id in ids]
-        before = (
-            [first[position].by_game[id] for id in ids] if first else [r._replace(value=0.0) for r in after]
-        )
-        by_seed.append(class_differences(list(zip(before, after)), plan.tiers))
-    return by_seed
+    before = [result.by_game for result in first or ()]
+    return paired_by_seed(before, [result.by_game for result in second], plan.tiers)
 
 
 def gap_across_seeds(gaps: Sequence[Summary | None]) -> Estimate | None:
@@ -92,4 +67,4 @@ def gap_across_seeds(gaps: Sequence[Summary | None]) -> Estimate | None:
     means = [gap["estimate"] for gap in known]
     by_class = fmean(((gap["ci"][1] - gap["ci"][0]) / 2 / 1.96) ** 2 for gap in known)
     df = known[0]["unseen"]["classes"] - 1
-    return satterthwaite(fmean(means), [(by_class, df), _between_seeds(means)])
+    return satterthwaite(fmean(means), [(by_class, df), between_seeds(means)])

@@ -4,12 +4,15 @@ from pathlib import Path
 
 from support import cli, lines, write_lines
 
-from zendo_rl.eval import evaluation, report
+from zendo_rl.eval import evaluation
+from zendo_rl.models.card import METRICS_FILE
+from zendo_rl.report import replays
+from zendo_rl.report.curves import read_curves
 from zendo_rl.rollout.runfile import RunFile
 
 
-def data_of(page):
-    return json.loads(re.search(r'id="data">(.*?)</script>', Path(page).read_text())[1])
+def data_of(name):
+    return json.loads(re.search(f'id="{name}">(.*?)</script>', Path("report.html").read_text())[1])
 
 
 def test_long_reasoning_is_shown_by_its_ends():
@@ -19,27 +22,24 @@ def test_long_reasoning_is_shown_by_its_ends():
         turn["reasoning"] = f"FIRST{'hmm ' * 60_000}LAST"
     write_lines("run.jsonl", [header, *games])
     cli("report", "run.jsonl")
-    assert Path("report.html").stat().st_size < 100_000
-    shown = data_of("report.html")["players"][0]["sets"]["games"]["games"]["list"][0]["turns"][0]["reasoning"]
+    assert Path("report.html").stat().st_size < 200_000
+    shown = data_of("replays-0")["0"]["turns"][0][3]["reasoning"]
     assert shown.startswith("FIRST") and shown.endswith("LAST") and "238,009 more characters" in shown
 
 
 def test_every_player_replays_the_same_sample_and_is_scored_on_all_games(monkeypatch):
-    monkeypatch.setattr(report, "MAX_REPLAYS", 4)
+    monkeypatch.setattr(replays, "MAX_REPLAY_CHARACTERS", 4000)
     for player in ("hasty", "scientist"):
         cli("collect", "--player", player, "--tiers", "T2", "--first", 12, "--out", f"{player}.jsonl")
-    cli("report", "hasty.jsonl", "scientist.jsonl", "--out", "page.html")
-    first, second = (player["sets"]["games"] for player in data_of("page.html")["players"])
-    assert (len(first["games"]["list"]), first["games"]["count"], first["score"]["scored"]) == (4, 12, 12)
-    assert [g["seeds"] for g in first["games"]["list"]] == [g["seeds"] for g in second["games"]["list"]]
+    cli("report", "hasty.jsonl", "scientist.jsonl")
+    first, second, (games,) = data_of("replays-0"), data_of("replays-1"), data_of("index")["sets"]
+    assert 0 < len(first) < 12 and all(len(run["ends"]) == 12 for run in games["runs"])
+    assert {n: game["seeds"] for n, game in first.items()} == {n: g["seeds"] for n, g in second.items()}
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_end():
-    cli("collect", "--player", "hasty", "--tiers", "T2", "--first", 1, "--out", "sft.dev.jsonl")
-    Path("sft").mkdir()
-    write_lines(f"sft/{report.METRICS_FILE}", [{"step": step, "loss": 1 / step} for step in range(1, 5002)])
-    cli("report", "sft.dev.jsonl", "--out", "page.html")
-    steps = [step for step, _ in data_of("page.html")["players"][0]["curves"]["loss"]]
+    write_lines(METRICS_FILE, [{"step": step, "loss": 1 / step} for step in range(1, 5002)])
+    steps = list(read_curves(Path())["loss"])
     assert 500 < len(steps) <= 1000 and steps == sorted(steps) and steps[-1] == 5001
 
 

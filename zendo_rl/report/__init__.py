@@ -1,0 +1,1 @@
+"""Results for a reader: tables, figures and the one-page report."""
