@@ -1,7 +1,9 @@
 """What a reward is: a pure function of a trajectory and the belief before each turn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+from zendo_rl.errors import UserError
 
 PerTurn = Sequence[float | None]  # None where the reward has nothing to say
 
@@ -23,3 +25,15 @@ def total(score: Score) -> float:
     if isinstance(score, Sequence):
         return sum((total(part) for part in score if part is not None), 0.0)
     return float(score)
+
+
+def by_turn_and_part(score: Score, turns: int) -> Iterator[tuple[int | None, str, float]]:
+    """Each value, with its turn counted from 1. A value for the whole game has none."""
+    if not isinstance(score, Sequence):
+        yield None, "game", float(score)
+        return
+    parts = score if isinstance(score, Decisions) else Decisions(reply=score)
+    for part, values in zip(parts._fields, parts):
+        if len(values) not in (0, turns):
+            raise UserError("a per-turn reward must give one value, or None, for each turn")
+        yield from ((turn, part, float(v)) for turn, v in enumerate(values, 1) if v is not None)

@@ -94,6 +94,16 @@ def write_lines(path, records):
     Path(path).write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
+def imports(code):
+    found = subprocess.run(
+        [sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    return set(found.stdout.split())
+
+
 def rendered(path, address=""):
     """The page as headless Chromium leaves it, without its scripts."""
     browser = shutil.which("chromium") or shutil.which("google-chrome")

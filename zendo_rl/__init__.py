@@ -4,10 +4,30 @@ import logging
 import os
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from zendo_rl.adaptors.verifiers import ChatHarness, ZendoEnv, ZendoTaskset
+    from zendo_rl.api.game import LiveGame as LiveGame
+    from zendo_rl.api.game import new_game as new_game
+    from zendo_rl.api.playing import play as play
+    from zendo_rl.api.run import Run as Run
+    from zendo_rl.api.run import load_run as load_run
+    from zendo_rl.errors import UserError as UserError
+    from zendo_rl.rewards.base import Decisions as Decisions
 
 __version__ = "0.1.0"
 # verifiers looks for a task set among the exports of a top-level package. They load only when it asks.
 __all__ = ["ChatHarness", "ZendoEnv", "ZendoTaskset"]
+_MODULES = dict.fromkeys(__all__, "adaptors.verifiers") | {
+    "LiveGame": "api.game",
+    "new_game": "api.game",
+    "play": "api.playing",
+    "Run": "api.run",
+    "load_run": "api.run",
+    "UserError": "errors",
+    "Decisions": "rewards.base",
+}
 
 # Libraries report their use and their errors unless told not to. Every entry point comes through here before
 # it starts a thread, and changing the environment while one reads it can crash the process.
@@ -23,6 +43,6 @@ if (_hub := sys.modules.get("huggingface_hub.constants")) and os.environ["HF_HUB
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("zendo_rl.adaptors.verifiers"), name)
+    return getattr(import_module(f"zendo_rl.{_MODULES[name]}"), name)

@@ -1,8 +1,6 @@
-import subprocess
-import sys
 from pathlib import Path
 
-from support import cli_error, cli_json, lines, rendered
+from support import cli_error, cli_json, imports, lines, rendered
 
 from zendo_rl.eval.exposure import NEW_WORDS, NO_RECORD, TRAINED, UNSEEN
 
@@ -52,16 +50,6 @@ def test_eval_says_what_each_checkpoint_was_trained_on(trained):
     page = rendered(results["report"])
     assert all(f'id="{name}"' in page for name in ("table-crossover", "figure-transfer", "figure-curves"))
     assert "trained on 1 of these 3 classes" in page and page.count("<polygon") > 5
-
-
-def imports(code):
-    found = subprocess.run(
-        [sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    return set(found.stdout.split())
 
 
 def test_training_code_does_not_import_the_ideal_player():

@@ -35,6 +35,10 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    return 0 if text == "0" else positive(text)
+
+
 def tiers(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
     return list(dict.fromkeys(name.upper() if len(name) == 2 else name for name in names))
@@ -215,6 +219,16 @@ def _parser() -> argparse.ArgumentParser:
     parser = command("compare", "runs", "paired differences between runs on the same games", "--json")
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
     parser.add_argument("--tiers", type=tiers, action=_AddTiers, help="default: the headline's")
+
+    parser = command("show", "runs", "one stored game, with the rules still alive after each turn")
+    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("game", nargs="?", metavar="ID", help="or a part of it; default: the first that fits")
+    parser.add_argument("--tiers", type=tiers, action=_AddTiers)
+    parser.add_argument("--outcome", help="win, loss, unfinished, or a cause of loss such as misnamed")
+    parser.add_argument(
+        "--rules", type=count, default=3, help="how many of the likeliest to list (default: 3)"
+    )
+    parser.add_argument("--reasoning", action="store_true", help="print it too")
 
     parser = command("report", "reports", "one HTML page, or one table or figure", "--overwrite")
     parser.add_argument(

@@ -5,9 +5,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from zendo_rl.data.curriculum import Curriculum
-from zendo_rl.data.mixing import load_mix, split_mix
-from zendo_rl.errors import UserError, note
+from zendo_rl.errors import UserError
+from zendo_rl.eval.choice import TRAINING_GAMES, GameChoice
 from zendo_rl.eval.collect import collect_run
 from zendo_rl.eval.estimate import estimate_run
 from zendo_rl.eval.evaluation import DEFAULT_PRIORS, Evaluation
@@ -15,17 +14,13 @@ from zendo_rl.eval.gamesets import (
     GameSet,
     evaluation_games,
     text_games,
-    training_games,
-    training_games_by_tier,
 )
 from zendo_rl.eval.tables import print_columns, print_evaluation, print_run
-from zendo_rl.game.prior import TIERS, Prior
-from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
+from zendo_rl.game.prior import Prior
+from zendo_rl.game.prior_files import load_prior, load_world
 from zendo_rl.game.settings import GameSettings
 from zendo_rl.players.loader import SAMPLING_KEYS, PlayerLoader, PlayerSpec
 from zendo_rl.rollout.runfile import RunFile
-
-_TRAINING_GAMES = 500
 
 
 def player_loaders(names: Sequence[str], arguments: Namespace) -> list[PlayerLoader]:
@@ -48,40 +43,16 @@ def _text_games(arguments: Namespace) -> GameSet:
         raise UserError("an env has no sealed games: choose dev or train")
     if arguments.games == "train":
         return text_games(
-            arguments.env, "train", arguments.first or _TRAINING_GAMES, f"train-{arguments.seed}"
+            arguments.env, "train", arguments.first or TRAINING_GAMES, f"train-{arguments.seed}"
         )
     return text_games(arguments.env, "dev", arguments.first)
-
-
-def _training_games(arguments: Namespace) -> GameSet:
-    """Of a prior, under the split that a stage draws by default."""
-    excluded, count = load_excluded(arguments.exclude), arguments.first or _TRAINING_GAMES
-    source = split_mix(load_mix(arguments.prior, arguments.world and str(arguments.world)), None, excluded)
-    if not source:
-        return training_games_by_tier(arguments.tiers or TIERS, excluded, count, arguments.seed)
-    if arguments.tiers:
-        raise UserError("--tiers has no effect on a prior's training games")
-    note(source.describe())
-    return training_games(Curriculum(None, excluded, source.prior), f"train-{arguments.seed}", count)
-
-
-def _zendo_games(arguments: Namespace) -> GameSet:
-    if arguments.world and not arguments.prior:
-        raise UserError("--world needs --prior: the rules to play in it")
-    if arguments.games == "train":
-        return _training_games(arguments)
-    if arguments.exclude:
-        raise UserError("--exclude goes with --games train")
-    prior = _priors([arguments.prior], arguments)[0] if arguments.prior else None
-    return evaluation_games(
-        arguments.games or (None if prior else "dev"), prior, arguments.tiers, arguments.first
-    )
 
 
 def run_collect(arguments: Namespace) -> None:
     settings = GameSettings.among(vars(arguments))
     (loader,) = player_loaders([arguments.player], arguments)
-    games = _zendo_games(arguments).under(settings) if arguments.env is None else _text_games(arguments)
+    choice = GameChoice.parse({key: vars(arguments)[key] for key in GameChoice.model_fields})
+    games = choice.game_set().under(settings) if arguments.env is None else _text_games(arguments)
     if arguments.dry_run and not loader.spec.is_endpoint:
         raise UserError("--dry-run estimates what an endpoint would charge, and this player is not one")
     order = loader, games, arguments.out, arguments.seed, arguments.shard, arguments.overwrite

@@ -25,6 +25,7 @@ from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.outputs import replacing
 from zendo_rl.players.checks import Check
+from zendo_rl.report.game_text import game_text, matching_games
 from zendo_rl.rollout.runfile import RunFile, run_names
 
 
@@ -122,3 +123,13 @@ def run_dataset(arguments: Namespace) -> None:
         dataset.save_to_disk(draft)
     counts.update(decisions=len(dataset), games=len(dataset.unique("game")))
     print(f"{arguments.out}: {describe(counts)}")
+
+
+def run_show(arguments: Namespace) -> None:
+    run, game = RunFile(arguments.file), arguments.game
+    if arguments.tiers or arguments.outcome:
+        if game:
+            raise UserError("give a game's id, or --tiers and --outcome, not both")
+        if not (game := next(matching_games(run, arguments.tiers, arguments.outcome), None)):
+            raise UserError(f"{run.path} holds no such game")
+    print(game_text(run, game, arguments.rules, arguments.reasoning))

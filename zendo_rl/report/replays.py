@@ -141,14 +141,16 @@ def _truth_digest(rule: str, world: World) -> bytes | None:
         return None
 
 
-def shown_guesses(reply: Reply, hidden: RuleClass) -> list[tuple[int, str, int, int, bool]]:
+def shown_guesses(
+    reply: Reply, hidden: RuleClass, most: int = MAX_GUESSES
+) -> list[tuple[int, str, int, int, bool]]:
     """Each one's rank, rule, draws and refutations, and whether it is the hidden rule."""
     truth = _truth_digest(hidden.rule, hidden.world)
     listed = [
         (rank, rule, draws, refuted, _truth_digest(rule, hidden.world) == truth)
         for rank, (rule, draws, refuted) in enumerate(reply.guesses, 1)
     ]
-    shown = listed[:MAX_GUESSES]
+    shown = listed[:most]
     return shown if any(right for *_, right in shown) else shown + [g for g in listed if g[-1]][:1]
 
 
