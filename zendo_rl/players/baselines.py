@@ -43,6 +43,23 @@ class Hasty(Scientist):
         return super().__call__(observation)
 
 
+class Dawdling(Scientist):
+    """Where the scientist would submit, it mostly repeats its last experiment, until the budget's last call.
+
+    Now and then it submits sooner, so that its student has shorter games for RL to find.
+    """
+
+    CHANCE_TO_SUBMIT = 0.04  # at each such turn
+
+    def __call__(self, observation: Observation) -> Action:
+        action = super().__call__(observation)
+        last = observation.turns[-1].action if observation.turns else None
+        may_wait = isinstance(last, Experiment) and not (observation.forced or observation.is_last_call)
+        if isinstance(action, Submit) and may_wait and self.rng.random() >= self.CHANCE_TO_SUBMIT:
+            return observation.turns[-1].action
+        return action
+
+
 class Random(Reasoner):
     """Random scenes for as long as every submission stays affordable, then random rules."""
 

@@ -1,6 +1,6 @@
 """The scripted players, by name."""
 
-from zendo_rl.players.baselines import Bayes, Hasty, Random, SeedOnly
+from zendo_rl.players.baselines import Bayes, Dawdling, Hasty, Random, SeedOnly
 from zendo_rl.players.flawed import DecisionTree, Fallible, Misnamer
 from zendo_rl.players.padded import PaddedScientist
 from zendo_rl.players.scientist import Scientist
@@ -11,6 +11,7 @@ STRATEGIES: dict[str, StrategyFactory] = {
     "padded": PaddedScientist,
     "bayes": Bayes,
     "hasty": Hasty,
+    "dawdling": Dawdling,
     "random": Random,
     "seed-only": SeedOnly,
     "fallible": Fallible,
