@@ -11,8 +11,8 @@ from zendo_rl.core.trajectory import Reply
 from zendo_rl.eval.findings import CONDITIONS
 from zendo_rl.eval.score import Result
 from zendo_rl.game.dialects import DIALECTS
-from zendo_rl.game.env import Game, ZendoEnv, ZendoTrajectory
-from zendo_rl.game.episode import Experiment, Observation, Submit
+from zendo_rl.game.env import ForcedSubmission, Game, ZendoTrajectory
+from zendo_rl.game.episode import Experiment, Submit
 from zendo_rl.game.prior import Prior
 from zendo_rl.game.world import Scene
 from zendo_rl.players.scripted import ScriptedPlayer, random_scene
@@ -22,20 +22,14 @@ from zendo_rl.rollout.collector import Player, collect, play, play_id_for
 Experiments = dict[str, list[Scene]]  # by game
 
 
-class OneSubmission(ZendoEnv):
-    """A game whose experiments someone else ran. The player must submit, and has one reply to do it."""
+class OneSubmission(ForcedSubmission):
+    """After experiments that someone else ran."""
 
     def __init__(self, game: Game, experiments: Sequence[Scene]) -> None:
-        super().__init__(game)
-        for scene in experiments[: super().observe().spare_experiments]:
-            super().step(Reply(Experiment(scene)))
-
-    def observe(self) -> Observation:
-        return super().observe()._replace(forced="submit")
-
-    def step(self, reply: Reply) -> None:
-        super().step(reply)
-        self.outcome = self.outcome or "loss"
+        env = game.start()
+        for scene in experiments[: env.observe().spare_experiments]:
+            env.step(Reply(Experiment(scene)))
+        super().__init__(game, env.observe())
 
 
 def experiments_before_submitting(trajectory: ZendoTrajectory) -> list[Scene]:

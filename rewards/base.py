@@ -16,6 +16,10 @@ class Decisions(NamedTuple):
     reply: PerTurn = ()  # all of it
 
 
+class Margins(Decisions):
+    """Values that already set each decision against its alternatives. They are used as they are."""
+
+
 # One number is for the whole game. A list has one for each turn's whole reply.
 Score = float | PerTurn | Decisions
 Reward = Callable[[Any, Sequence[Any]], Score]  # of a Trajectory and its beliefs, which a game may lack

@@ -9,12 +9,12 @@ from zendo_rl.core.trajectory import Reply, Tokens
 from zendo_rl.rewards.advantages import Advantages
 
 
-def choice_end(tokens: Tokens, prompter: Prompter) -> int:
-    """The position after the token that holds the first letter of the choice's word."""
+def choice_end(tokens: Tokens, prompter: Prompter) -> int | None:
+    """The position after the token that holds the first letter of the choice's word, if it has one."""
     answer, decode = tokens.ids[tokens.answer_start :], prompter.chat.decode
     offset = prompter.choice_offset(decode(answer))
     if offset is None:
-        return len(tokens.ids)
+        return None
     length = bisect_left(range(len(answer)), True, key=lambda n: len(decode(answer[:n])) > offset)
     return tokens.answer_start + length
 
@@ -24,9 +24,12 @@ def game_rows(replies: Sequence[Reply], advantages: Advantages, prompter: Prompt
     for reply, (choice, content, whole) in zip(replies, advantages.tolist(), strict=True):
         tokens = reply.tokens
         assert tokens
-        end = choice_end(tokens, prompter) if choice or content else 0
+        end = choice_end(tokens, prompter) if choice or content else None
+        # Reasoning leads to both parts, and a reply with no readable choice can't be parted.
         weights = [
-            whole + choice * (position < end) + content * (position >= end or position < tokens.answer_start)
+            whole + choice + content
+            if end is None or position < tokens.answer_start
+            else whole + (choice if position < end else content)
             for position in tokens.positions
         ]
         weighted.append((tokens, weights))

@@ -48,6 +48,11 @@ def build_rewards(config: dict[str, float | dict[str, Any]]) -> list[WeightedRew
     return rewards
 
 
+def stop_options(config: dict[str, float | dict[str, Any]]) -> StopReward:
+    given = entry if isinstance(entry := config.get("stop"), dict) else {}
+    return StopReward.parse({key: given[key] for key in given.keys() - {"weight", "whole_game"}})
+
+
 def annotate(trajectory: Trajectory, beliefs: Sequence[Any], rewards: Sequence[WeightedReward]) -> None:
     trajectory.rewards = {reward.name: reward.function(trajectory, beliefs) for reward in rewards}
 

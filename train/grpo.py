@@ -5,7 +5,9 @@
 Where this departs from TRL:
 - A sample is a whole game from the collector, in one row or several. Only the model's tokens have loss.
 - Advantages are per token, and by default are centred but not divided by the group's deviation.
-- Groups with no signal are skipped, and identical games are merged. Neither changes the gradient.
+- With `credit: decision`, each turn has its own baseline, and a lost submission is drawn again in forks.
+- Rows with no signal are skipped, and identical games are merged, unless a KL or entropy term counts them.
+- A step with no rows is not taken, and with `flops` the learning rate follows the compute spent.
 - The loss is a mean over all the tokens that the model chose, so rows don't change a game's weight.
 """
 
@@ -51,6 +53,19 @@ class _AfterSave(TrainerCallback):
         self._call()
 
 
+class _SkipEmptySteps(TrainerCallback):
+    """Momentum and weight decay would move the weights with no gradient, and Muon by a whole step."""
+
+    def __init__(self, accelerator: Any) -> None:
+        self._accelerator = accelerator
+        self.tokens: Tensor | int = 0  # with loss, in this step
+
+    def on_pre_optimizer_step(self, *_: Any, model: Any, **__: Any) -> None:
+        tokens, self.tokens = self._accelerator.reduce(self.tokens, "sum"), 0
+        if not tokens:
+            model.zero_grad()  # optimizers pass over a weight that has no gradient
+
+
 class GameTrainer(GRPOTrainer):
     def __init__(
         self,
@@ -75,10 +90,26 @@ class GameTrainer(GRPOTrainer):
         super().__init__(args=args, train_dataset=numbers, reward_funcs=_never_called, **arguments)
         if (self.is_fsdp_enabled or self.is_deepspeed_enabled) and not self.use_vllm:
             raise UserError("with sharded weights, rollouts need use_vllm: true")
+        groups.scale = self.scale_rewards == "group"
+        groups.every_row = bool(self.beta or self._entropy_bonus_enabled)
+        self._empty_steps = _SkipEmptySteps(self.accelerator)
+        self.add_callback(self._empty_steps)
         self.add_callback(_AfterSave(self._save_round))
 
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        """Where `flops` ends the stage before `max_steps` would, the schedule still runs to its end."""
+        scheduler = super().create_scheduler(num_training_steps, optimizer)
+
+        def by_compute(factor: Callable[[float], float]) -> Callable[[int], float]:
+            return lambda step: factor(max(step, num_training_steps * self.ledger.share_spent))
+
+        if self.ledger.flops_left is not None:
+            scheduler.lr_lambdas = list(map(by_compute, scheduler.lr_lambdas))
+        return scheduler
+
     def _play(self, numbers: list[int]) -> Round:
-        games, model = len(numbers) * self.num_generations, self.accelerator.unwrap_model(self.model)
+        games = len(numbers) * self.num_generations * 2  # their forks need room too
+        model = self.accelerator.unwrap_model(self.model)
         sampler: Sampler
         if self.use_vllm:
             self.vllm_generation.sync_weights()
@@ -88,11 +119,9 @@ class GameTrainer(GRPOTrainer):
             sampler = torch_sampler(model, self.sampling, games)
         sampler.context_length = min(sampler.context_length, self.max_game_tokens)
         player = ModelPlayer(sampler, self.groups.task.prompter, self.sampling)
-        scale = self.scale_rewards == "group"
-        merge = not (self.beta or self._entropy_bonus_enabled)  # those terms count rows
         model.eval()
         with self.accelerator.autocast():
-            played = self.groups.play_round(player, numbers, scale, merge)
+            played = self.groups.play_round(player, numbers)
         model.train()
         if isinstance(sampler, TrlVllmSampler):
             sampler.wait_for_other_processes()
@@ -120,7 +149,10 @@ class GameTrainer(GRPOTrainer):
             if is_first and self.use_vllm:
                 check_error(self.drift(), ROUNDED / min(1, self.temperature), "vLLM")
         if self.args.gradient_accumulation_steps % (steps * self.num_iterations):
-            batch["old_per_token_logps"] = self.logprobs(self.model, batch)
+            # The torch sampler runs this very model, so its figures spare a pass.
+            batch["old_per_token_logps"] = (
+                self.logprobs(self.model, batch) if self.use_vllm else batch["sampling_per_token_logps"]
+            )
         if self.beta:
             model = self.accelerator.unwrap_model(self.model)
             # With LoRA, the reference is the adapter that the run started from, which TRL keeps as `ref`.
@@ -191,6 +223,7 @@ class GameTrainer(GRPOTrainer):
             return *token_logprobs(model, input_ids, chosen > 0, self.temperature, sampling_mask), None
 
     def compute_loss(self, model: Any, inputs: dict[str, Tensor], **more: Any) -> Tensor:
+        self._empty_steps.tokens += inputs["completion_mask"].sum()
         width = inputs["completion_ids"].shape[1]  # TRL trims the padding of everything but the advantages
         return super().compute_loss(model, inputs | {"advantages": inputs["advantages"][:, :width]}, **more)
 
@@ -241,8 +274,16 @@ def grpo_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) 
     if arguments.use_vllm:
         check_vllm_sampling(sampling)
         setup.start.check_text_only()
-    games = setup.task.training_games(f"grpo-{stage.seed}-{setup.card.games}")
-    groups = Groups(setup.task, games, build_rewards(stage.rewards), arguments.num_generations, stage.seed)
+    groups = Groups(
+        setup.task,
+        f"grpo-{stage.seed}-{setup.card.games}",
+        build_rewards(stage.rewards),
+        arguments.num_generations,
+        stage.seed,
+        by_decision=stage.credit == "decision",
+        retries=stage.retries,
+        refills=stage.refills,
+    )
     return GameTrainer(
         groups=groups,
         sampling=sampling,

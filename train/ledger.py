@@ -19,6 +19,7 @@ class Ledger(TrainerCallback):
         self.card = card
         self._rules: Rules = set()
         self.tokens_by_step: list[int] = []  # where a trainer knows them beforehand
+        self._budget = budget
         self._limit = card.flops + budget if budget else None
         self._base_digest = base_digest if hasattr(model, "peft_config") else None
         # Looking up an embedding costs nothing, but the output layer does, even where they share weights.
@@ -39,6 +40,10 @@ class Ledger(TrainerCallback):
     @property
     def flops_left(self) -> float | None:
         return None if self._limit is None else self._limit - self.card.flops
+
+    @property
+    def share_spent(self) -> float:
+        return min(1, 1 - (self.flops_left or 0) / self._budget) if self._budget else 0.0
 
     def resume(self, checkpoint: Path) -> None:
         """Take over what it had counted. The rest follows from the stage's settings."""

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
 
@@ -18,7 +17,8 @@ class Muon(torch.optim.Optimizer):
     a CPU that has instructions for it.
     """
 
-    def __init__(self, model: Any, lr: float, weight_decay: float = 0.0) -> None:
+    def __init__(self, model: Any, lr: float, weight_decay: float = 0.0, momentum: float = 0.95) -> None:
+        self._momentum = momentum
         head = model.get_output_embeddings()
         hidden = {id(m.weight) for m in model.modules() if isinstance(m, nn.Linear) and m is not head}
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -43,8 +43,8 @@ class Muon(torch.optim.Optimizer):
 
     def _muon_step(self, weights: list[Any], group: dict[str, Any]) -> None:
         gradients, averages = [weight.grad for weight in weights], self._buffers(weights, "average")
-        torch._foreach_lerp_(averages, gradients, 1 - _MOMENTUM)
-        nesterov = torch._foreach_lerp(gradients, averages, _MOMENTUM)
+        torch._foreach_lerp_(averages, gradients, 1 - self._momentum)
+        nesterov = torch._foreach_lerp(gradients, averages, self._momentum)
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
         by_shape = defaultdict(list)
         for weight, update in zip(weights, nesterov):

@@ -34,6 +34,9 @@ _ONLY_FOR = {
     "traces": "sft",
     "distil": "sft",
     "rewards": "grpo",
+    "credit": "grpo",
+    "retries": "grpo",
+    "refills": "grpo",
     "max_game_tokens": "grpo",
 }
 
@@ -96,6 +99,7 @@ class Stage(Settings):
     tiny: dict[str, Any] = Field(default_factory=dict)  # changes to the tiny model's transformers config
     lora: Lora | None = None
     optimizer: Literal["adamw", "muon"] = "adamw"
+    momentum: float = Field(default=0.95, ge=0, lt=1)  # Muon's
     seed: int = Field(default=0, ge=0, lt=2**31)
     flops: float | None = Field(default=None, gt=0)  # stop after this much compute, rollouts included
     env: str | None = None  # module:factory, to train on a text game in place of Zendo
@@ -118,6 +122,9 @@ class Stage(Settings):
     distil: Distil | None = None  # in place of data
     # GRPO
     rewards: dict[str, float | dict[str, Any]] = Field(default={"win": 1.0}, min_length=1)
+    credit: Literal["game", "decision"] = "game"  # `game` is plain GRPO
+    retries: int = Field(default=6, ge=0, le=256)  # further draws of a lost submission
+    refills: int = Field(default=0, ge=0, le=64)  # further deals for a group with no signal
     max_game_tokens: int | None = Field(default=None, ge=1)  # a longer training game is stopped, as a loss
     # Tracking
     wandb: bool = True

@@ -58,4 +58,6 @@ class StageSetup:
             return None, None  # Trainer's own
         if arguments.fsdp:
             raise UserError("Muon needs whole matrices: use adamw with FSDP")
-        return Muon(model.to(arguments.device), arguments.learning_rate, arguments.weight_decay), None
+        return Muon(
+            model.to(arguments.device), arguments.learning_rate, arguments.weight_decay, self.stage.momentum
+        ), None

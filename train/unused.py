@@ -41,9 +41,12 @@ def unused_keys(settings: dict[str, Any]) -> Iterator[Unused]:
             "data",
             "as shares of a run file",
         ),
+        (get("env"), ("retries",), "env", "beside env"),
+        (get("credit") == "game", ("retries",), "credit", "without credit: decision"),
         (get("max_steps", 0) > 0, ("num_train_epochs",), "max_steps", "unless max_steps is -1"),
         (get("flops"), ("num_train_epochs",), "flops", "beside flops"),
         (get("optimizer") == "muon", ("optim", *_ADAM), "optimizer", "with optimizer: muon"),
+        (get("optimizer") != "muon", ("momentum",), "optimizer", "without optimizer: muon"),
         (get("optim") in ("sgd", "adafactor", "adagrad", "rmsprop"), _ADAM, "optim", "with that optim"),
         (schedule == "constant", ("warmup_steps",), "lr_scheduler_type", "unless it is constant_with_warmup"),
         (

@@ -11,14 +11,15 @@ from zendo_rl.game.episode import Experiment, Submit
 from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.world import BASE_WORLD
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.rewards.advantages import group_advantages
-from zendo_rl.rewards.base import Decisions, total
+from zendo_rl.rewards.advantages import deviation, group_advantages
+from zendo_rl.rewards.base import Decisions, Margins, total
 from zendo_rl.rewards.credit import game_rows
 from zendo_rl.rewards.weighted import build_rewards
 
 
 def whole_game(rewards, scale=False):
-    return [advantage[0, 2] for advantage in group_advantages([(1.0, rewards)], [1] * len(rewards), scale)]
+    unit = deviation([(1.0, rewards)]) if scale else 1
+    return [advantage[0, 2] / unit for advantage in group_advantages([(1.0, rewards)], [1] * len(rewards))]
 
 
 def test_advantages_are_centred_and_not_scaled_by_default():
@@ -43,6 +44,19 @@ def test_weights_combine_rewards_of_each_kind():
 
 def test_games_that_scored_alike_carry_no_signal():
     assert not np.any(group_advantages([(1.0, [Decisions([0.0, -0.02])] * 2)], [2, 2]))
+
+
+def test_margins_are_neither_centred_nor_carried_back():
+    for advantages in group_advantages([(2.0, [Margins([0.0, -0.5])] * 2)], [2, 2]):
+        assert advantages[:, 0].tolist() == [0, -1]
+
+
+def test_a_turns_baseline_is_the_games_that_were_in_its_state_last():
+    shared = np.array([[3, 1, 0], [1, 3, 0], [0, 0, 3]])  # the first two part at their second turn
+    first, second, third = group_advantages([(1.0, [1.0, 0.0, 4.0])], [3, 3, 3], shared)
+    assert first[:, 2].tolist() == [-1, 1, 1]
+    assert second[:, 2].tolist() == [-2.5, -1, -1]
+    assert third[:, 2].tolist() == [3.5, 3.5, 3.5]
 
 
 @pytest.mark.parametrize("scores", [[float("nan"), 1.0], [[1.0], [1.0]]])

@@ -5,16 +5,23 @@ import pytest
 from support import beliefs_of, dev_games, played
 
 from zendo_rl.core.trajectory import Reply
+from zendo_rl.errors import UserError
 from zendo_rl.game.episode import Experiment, Malformed, Submit, Turn
 from zendo_rl.players.baselines import Bayes
 from zendo_rl.players.scientist import Scientist
-from zendo_rl.rewards.advantages import group_advantages
 from zendo_rl.rewards.base import total
 from zendo_rl.rewards.simple import consistency, information
 from zendo_rl.rewards.stop import StopReward
 
 STOP = StopReward()
 GAMES = dev_games("T2", "T3", "T4")[::4]
+
+
+def judged(trajectory, skill=1):
+    """For a model that names the rule with this chance once the evidence has settled."""
+    beliefs = beliefs_of(trajectory)
+    trajectory.chances = {turn: skill for turn, belief in enumerate(beliefs[:-1]) if belief.settled}
+    return STOP(trajectory, beliefs)
 
 
 def policy(decide, experimenter=Scientist):
@@ -66,54 +73,54 @@ def test_stopping_when_settled_scores_highest(experimenter):
     games = GAMES if experimenter is Scientist else GAMES[::4]
 
     def mean_reward(decide):
-        return fmean(total(STOP(e, beliefs_of(e))) for e in played(policy(decide, experimenter), games))
+        return fmean(total(judged(e)) for e in played(policy(decide, experimenter), games))
 
     best = mean_reward(when_settled)
     assert best > -0.01
-    assert [name for name, decide in RIVALS.items() if mean_reward(decide) >= best - 0.01] == []
+    beaten = {name for name, decide in RIVALS.items() if mean_reward(decide) < best - 0.01}
+    # Which rule is named is for the win to judge.
+    assert RIVALS.keys() - beaten == {"junk once settled", "junk, then the right rule"}
 
 
-def test_a_malformed_reply_never_beats_a_legal_one():
-    for trajectory in played("random", GAMES[:15]) + played("fallible", GAMES[:15]):
+def test_a_malformed_reply_never_beats_a_legal_one_with_the_same_choice():
+    for trajectory in played("random", GAMES[:5]) + played("fallible", GAMES[:10]):
         beliefs = beliefs_of(trajectory)
         for number in range(len(trajectory.turns) - 1):
-            rewards = []
-            for action in (Malformed("?"), Experiment((0,)), Submit("true")):
-                turns = [*trajectory.turns[:number], Turn(Reply(action), action), trajectory.turns[-1]]
-                rewards.append(
-                    sum(part[number] or 0 for part in STOP(replace(trajectory, turns=turns), beliefs))
-                )
-            assert rewards[0] < min(rewards[1:])
+
+            def reward(said, ruled, trajectory=trajectory, beliefs=beliefs, number=number):
+                turns = [*trajectory.turns[:number], Turn(Reply(said), ruled), trajectory.turns[-1]]
+                return sum(part[number] for part in STOP(replace(trajectory, turns=turns), beliefs)[:2])
+
+            assert reward(Malformed("?"), Malformed("?")) < reward(Experiment((0,)), Experiment((0,)))
+            assert reward(Submit("("), Malformed("?")) < reward(Submit("true"), Submit("true"))
 
 
-def test_credit_favours_submitting_over_putting_it_off_for_ever():
-    """Even a doubtful submission must get more credit than going on in a game that never submits."""
-    doubtful = policy(lambda seen, belief: "guess" if belief.top > 0.4 else None)
+def test_a_model_that_cannot_name_the_rule_gains_nothing_by_delay():
+    """Charging each wrong submission, or nothing for not playing, taught models never to submit."""
+    junk = policy(lambda _, belief: Submit("true") if belief.settled else None)
     for game in GAMES[:10]:
-        group = [*played(doubtful, [game]), *played(policy(lambda *_: None), [game])]
-        scores = [STOP(trajectory, beliefs_of(trajectory)) for trajectory in group]
-        submits, stalls = group_advantages([(1.0, scores)], [len(trajectory.turns) for trajectory in group])
-        parting = group[0].first_submission
-        assert submits[parting, 0] > stalls[parting, 0] or not group[0].won
+        (submits,), (stalls,) = played(junk, [game]), played(policy(lambda *_: None), [game])
+        parting = submits.first_submission
+        assert judged(submits, skill=0).choice[parting] == 0 > judged(stalls, skill=0).choice[parting]
 
 
-def test_it_never_reads_the_hidden_rule_so_luck_earns_nothing():
+def test_at_the_last_chance_even_a_blind_submission_beats_forfeiting():
+    (submits,) = played(policy(RIVALS["repeat, then submit at the last moment"]), GAMES[:1])
+    (stalls,) = played(policy(RIVALS["repeat one experiment"]), GAMES[:1])
+    assert judged(submits).choice[-1] == pytest.approx(judged(stalls).choice[-1] + 1)
+
+
+def test_a_lucky_guess_earns_nothing():
     lucky = [trajectory for trajectory in played("seed-only", dev_games("T3")) if trajectory.won]
     assert len(lucky) > 10
     for trajectory in lucky:
-        blind = replace(
-            trajectory,
-            outcome="loss",
-            game=replace(trajectory.game, hidden=replace(trajectory.game.hidden, rule="?")),
-        )
-        beliefs = beliefs_of(trajectory)
-        assert STOP(blind, beliefs) == STOP(trajectory, beliefs)
-        assert total(STOP(trajectory, beliefs)) == pytest.approx(-0.75 * (1 - beliefs[0].top))
+        assert total(judged(trajectory)) == pytest.approx(beliefs_of(trajectory)[0].top - 1)
 
 
-def test_the_scientists_redundant_experiments_cost_little():
-    rewards = [total(STOP(trajectory, beliefs_of(trajectory))) for trajectory in played("scientist", GAMES)]
-    assert -0.1 < fmean(rewards) < 0
+def test_an_option_of_the_released_reward_is_kept_or_refused_by_name():
+    assert StopReward.parse({"settled": 0.9}).certain == 0.9
+    with pytest.raises(UserError, match="remove second_submission"):
+        StopReward.parse({"second_submission": 0.25})
 
 
 def test_information_and_consistency():

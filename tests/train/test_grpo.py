@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from support import NOISE, SMALL_RECIPE, random_adapter
+from torch.nn.utils import parameters_to_vector
 
 from zendo_rl.core.rows import Row
 from zendo_rl.models.checkpoint import Checkpoint
@@ -124,6 +125,40 @@ def test_groups_with_no_signal_are_skipped_and_counted(random_models):
     trainer.train()
     assert trainer.state.log_history[0]["skipped_groups"] == 1 and not trainer.last_round.rows
     assert all(torch.equal(weight, weights[name]) for name, weight in trainer.model.state_dict().items())
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_momentum_and_decay_move_nothing_in_a_step_with_no_signal(random_models, optimizer):
+    keys = {"optimizer": optimizer, "weight_decay": 0.1, "max_completion_length": 1, "budget": 4}
+    trainer = trainer_for(random_models / "llama", rewards=NOISE, max_steps=2, **keys)
+    play, weights = trainer._play, []
+
+    def signal_only_once(numbers):
+        weights.append(parameters_to_vector(trainer.model.parameters()).detach())
+        played = play(numbers)
+        played.rows = played.rows if len(weights) == 1 else []
+        return played
+
+    trainer._play = signal_only_once
+    trainer.train()
+    assert not torch.equal(*weights)
+    assert torch.equal(weights[1], parameters_to_vector(trainer.model.parameters()))
+
+
+def test_the_learning_rate_decays_with_the_compute_spent(random_models):
+    keys = {"max_completion_length": 1, "budget": 4, "learning_rate": 1e-4, "max_steps": 1000}
+    trainer = trainer_for(random_models / "llama", rewards=NOISE, flops=1e9, **keys)
+    trainer.train()
+    rates = [line["learning_rate"] for line in trainer.state.log_history if "loss" in line]
+    assert 2 < len(rates) < 20 and rates[0] == 1e-4 and rates[-1] < 4e-5
+
+
+def test_forks_are_scored_as_they_were_sampled(trained):
+    trainer = trainer_for(trained / "sft", credit="decision", temperature=1.0)
+    batch = sampled_batch(trainer)
+    decode = trainer.groups.task.prompter.chat.decode
+    assert any(decode([row.ids[row.positions[0] - 1]]) == "submit" for row in trainer.last_round.rows)
+    assert mismatch(trainer, batch) < 2e-3
 
 
 class FakeGeneration:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from zendo_rl.core.prompts import Prompter
 from zendo_rl.core.samples import Samples
-from zendo_rl.core.trajectory import Dealt, Trajectory
+from zendo_rl.core.trajectory import Dealt, Env, Trajectory
 
 Rules = set[Any]  # that training has touched. A trainer only gathers them, for the checkpoint's card
 
@@ -15,6 +15,15 @@ class GameStream(Protocol):
     """Endless. A number always gives the same game."""
 
     def __getitem__(self, number: int, /) -> Dealt: ...
+
+
+class Fork(NamedTuple):
+    """A turn of a played game, at which it is worth knowing whether the model could have won."""
+
+    turn: int
+    start: Callable[[], Env]  # the game as it stood then, with one reply left to win it
+    submits: bool  # the turn was itself a try at winning
+    is_promising: bool  # enough to spend further draws on
 
 
 class Task(Protocol):
@@ -45,6 +54,14 @@ class Task(Protocol):
 
     def beliefs(self, trajectory: Trajectory) -> Sequence[Any]:
         """Before each turn and at the end. Empty for a game that has none."""
+
+    def forks(self, trajectory: Trajectory, beliefs: Sequence[Any]) -> Sequence[Fork]: ...
+
+    def may_reward(self, trajectory: Trajectory, turn: Any) -> bool:
+        """Whether this reply's content may be paid for: it names nothing that training must not see."""
+
+    def redeal(self, game: Any, name: str) -> Dealt:
+        """Another game that is as like this one as the task can make it."""
 
     def measures(self, trajectory: Trajectory, beliefs: Sequence[Any]) -> Samples: ...
 

@@ -82,6 +82,9 @@ class Trajectory[G: Dealt = Any, T: Played = Any]:
     play_id: int = field(default=0, compare=False)  # tells copies of one game apart
     # Added for training:
     targets: Sequence[T | None] = ()  # what to imitate at each turn: that turn, a correction, or nothing
+    chances: dict[int, float] = field(
+        default_factory=dict
+    )  # by turn, the share of submissions there that won
     rewards: dict[str, Any] = field(default_factory=dict)  # each one's score, by name
 
     @property

@@ -96,3 +96,18 @@ class ZendoEnv:
         return ZendoTrajectory(
             self.game, self._seen.turns, self.outcome or outcome_when_stopped(error), error
         )
+
+
+class ForcedSubmission(ZendoEnv):
+    """A game taken up where `seen` has it. The player must submit, and has one reply to do it."""
+
+    def __init__(self, game: Game, seen: Observation) -> None:
+        super().__init__(game)
+        self._seen = seen
+
+    def observe(self) -> Observation:
+        return self._seen._replace(forced="submit")
+
+    def step(self, reply: Reply) -> None:
+        super().step(reply)
+        self.outcome = self.outcome or "loss"

@@ -8,8 +8,8 @@ from statistics import fmean
 from typing import Any, NoReturn
 
 from zendo_rl.core.samples import Samples
-from zendo_rl.core.task import Rules
-from zendo_rl.core.trajectory import Reply, Trajectory
+from zendo_rl.core.task import Fork, Rules
+from zendo_rl.core.trajectory import Dealt, Reply, Trajectory
 from zendo_rl.data.traces import read_text_traces
 from zendo_rl.errors import UserError, located, printable
 from zendo_rl.eval.gamesets import GameSet, text_games
@@ -83,6 +83,17 @@ class TextTask(StageTask):
 
     def distillation(self) -> NoReturn:
         raise UserError("distil needs Zendo's beliefs, so it can't go with env")
+
+    # Credit
+
+    def forks(self, trajectory: Trajectory, beliefs: Sequence[Any]) -> Sequence[Fork]:
+        return ()
+
+    def may_reward(self, trajectory: Trajectory, turn: Any) -> bool:
+        return True
+
+    def redeal(self, game: Dealt, name: str) -> Dealt:
+        return game
 
     # Measures
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from zendo_rl.core.samples import Samples
-from zendo_rl.core.task import Distillation, Rules
+from zendo_rl.core.task import Distillation, Fork, Rules
 from zendo_rl.data.advised import BELIEF_FEATURES
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.exclusions import inherited_exclusions, recorded_exclusions
@@ -18,9 +18,10 @@ from zendo_rl.eval.diagnose import behaviour, choice_samples
 from zendo_rl.eval.gamesets import GameSet, dev_games_of, training_games
 from zendo_rl.eval.tables import transcript
 from zendo_rl.game.belief import Belief
-from zendo_rl.game.dealing import TrainingGames
+from zendo_rl.game.dealing import TrainingGames, deal
 from zendo_rl.game.dialects import DIALECTS
-from zendo_rl.game.env import ZendoTrajectory
+from zendo_rl.game.env import ForcedSubmission, Game, ZendoTrajectory
+from zendo_rl.game.episode import Submit, Turn
 from zendo_rl.game.prior import TIERS, Prior
 from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.game.prompter import ZendoPrompter
@@ -32,12 +33,16 @@ from zendo_rl.players.loader import PlayerLoader
 from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
+from zendo_rl.rewards.weighted import stop_options
 from zendo_rl.rollout.collector import Player, play
 from zendo_rl.rollout.runfile import RunFile, differing
 from zendo_rl.rollout.samplers.base import Sampler
 from zendo_rl.tasks.base import StageTask
 from zendo_rl.tasks.zendo_rounds import TOKEN_LOSSES, ZendoRounds
 from zendo_rl.train.recipe import STUDENT, Source, Stage
+
+# Under this top posterior even an ideal reasoner would mostly lose, so forks would tell little.
+_WORTH_FORKING = 0.25
 
 
 class ZendoTask(StageTask):
@@ -150,6 +155,30 @@ class ZendoTask(StageTask):
         rules = {(cls.rule, cls.world) for cls in self.curriculum.dealt.classes}
         open_rounds = partial(_open_rounds, self.stage, self.folder, self.start.name)
         return Distillation(open_rounds, TOKEN_LOSSES, BELIEF_FEATURES, rules)
+
+    # Credit
+
+    def forks(self, trajectory: Any, beliefs: Sequence[Belief]) -> list[Fork]:
+        """At each submission, and wherever the model went on from settled evidence."""
+        forks = []
+        for number, (turn, seen, belief) in enumerate(
+            zip(trajectory.turns, trajectory.observations(), beliefs)
+        ):
+            submits = isinstance(turn.reply.action, Submit)
+            if submits or belief.top >= self._certain:
+                start = partial(ForcedSubmission, trajectory.game, seen)
+                forks.append(Fork(number, start, submits, is_promising=belief.top >= _WORTH_FORKING))
+        return forks
+
+    @cached_property
+    def _certain(self) -> float:
+        return stop_options(self.stage.rewards).certain
+
+    def may_reward(self, trajectory: Any, turn: Turn) -> bool:
+        return self.curriculum.may_imitate(turn, trajectory.game.hidden.world)
+
+    def redeal(self, game: Game, name: str) -> Game:
+        return deal(game.hidden, name, settings=game.settings)
 
     # Measures
 
