@@ -23,7 +23,7 @@ from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.players.loader import PlayerLoader
 from zendo_rl.rollout.collector import Player, play
 from zendo_rl.rollout.runfile import RunFile, record_of
-from zendo_rl.rollout.samplers.base import Sampler
+from zendo_rl.rollout.samplers.base import BranchingSampler
 from zendo_rl.train.recipe import STUDENT, TINY, Source, Stage
 from zendo_rl.train.setup_stage import StageSetup
 
@@ -54,7 +54,7 @@ class StageTask(Task, ABC):
     def _teacher(self, source: Source) -> PlayerLoader: ...
 
     @abstractmethod
-    def _model_player(self, new_sampler: Callable[[], Sampler]) -> Player: ...
+    def _model_player(self, new_sampler: Callable[[], BranchingSampler]) -> Player: ...
 
     @abstractmethod
     def _played(self, run: RunFile) -> Iterable[Trajectory]: ...
@@ -125,7 +125,7 @@ class StageTask(Task, ABC):
                 lengths[-1] = sum(turn.reply.usage)
         return sum(lengths)
 
-    def play_dev(self, new_sampler: Callable[[], Sampler]) -> tuple[dict[str, Any], str]:
+    def play_dev(self, new_sampler: Callable[[], BranchingSampler]) -> tuple[dict[str, Any], str]:
         games, processes = self.dev_games(self.stage, self.card), PartialState()
         share = islice(games.games(), processes.process_index, None, processes.num_processes)
         played = list(play(share, self._model_player(new_sampler)))

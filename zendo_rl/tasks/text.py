@@ -18,7 +18,7 @@ from zendo_rl.players.loader import PlayerLoader
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import Player, play
 from zendo_rl.rollout.runfile import RunFile
-from zendo_rl.rollout.samplers.base import Sampler
+from zendo_rl.rollout.samplers.base import BranchingSampler
 from zendo_rl.rollout.text_game import TextGames, TextTrajectory, text_transcript
 from zendo_rl.rollout.text_prompter import ChatPrompter, FreeText
 from zendo_rl.tasks.base import StageTask
@@ -53,7 +53,7 @@ class TextTask(StageTask):
     def _teacher(self, source: Source) -> PlayerLoader:
         return PlayerLoader(self._with_student_named(source), for_env=True)
 
-    def _model_player(self, new_sampler: Callable[[], Sampler]) -> Player:
+    def _model_player(self, new_sampler: Callable[[], BranchingSampler]) -> Player:
         return ModelPlayer(new_sampler(), self.prompter, self.card.sampling.for_free_text())
 
     # What is taught

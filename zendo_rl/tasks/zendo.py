@@ -36,7 +36,7 @@ from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rewards.weighted import stop_options
 from zendo_rl.rollout.collector import Player, play
 from zendo_rl.rollout.runfile import RunFile, differing
-from zendo_rl.rollout.samplers.base import Sampler
+from zendo_rl.rollout.samplers.base import BranchingSampler
 from zendo_rl.tasks.base import StageTask
 from zendo_rl.tasks.zendo_rounds import TOKEN_LOSSES, ZendoRounds
 from zendo_rl.train.recipe import STUDENT, Source, Stage
@@ -132,7 +132,7 @@ class ZendoTask(StageTask):
             spec.dialect = self.card.dialect
         return PlayerLoader(spec)
 
-    def _model_player(self, new_sampler: Callable[[], Sampler]) -> Player:
+    def _model_player(self, new_sampler: Callable[[], BranchingSampler]) -> Player:
         return model_player(new_sampler, self.prompter, self.card.sampling)
 
     # What is taught

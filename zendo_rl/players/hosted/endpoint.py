@@ -150,8 +150,8 @@ class Endpoint:
         may_be_charged = completion.has_text or completion.has_usage or timed_out
         self.has_accepted |= completion.has_text or not (failure or completion.error)
         if completion.error:
-            code = completion.error.get("code") if isinstance(completion.error, dict) else None
-            fault = Fault(int(code) if str(code).isdecimal() else None, str(completion.error))
+            code = str(completion.error.get("code")) if isinstance(completion.error, dict) else ""
+            fault = Fault(int(code) if code.isdecimal() else None, str(completion.error))
         elif failure:
             fault = Fault(502, f"{failure}: {broken}" if broken else failure)
         else:

@@ -116,10 +116,8 @@ class HostedPlayer:
         if stored := self._journal.answers.get(request):
             return self._reply(*stored.pop(0), observation)
         seed = {"seed": seed_of(play_id, number) >> 32} if self._seeded else {}
-        for tries in range(self._endpoint.retries + 1):
-            await asyncio.sleep(tries and random.uniform(0.5, 1) * min(8, 2**tries / 4))
-            if not await self._admitted():
-                return None
+        tries = 0
+        while await self._admitted():
             try:
                 result, call, resend = await self._endpoint.attempt(
                     self._fields | seed | {"messages": messages}
@@ -137,9 +135,11 @@ class HostedPlayer:
             if isinstance(result, Answer):
                 assert call
                 return self._reply(result, call, observation)
-            if not resend:
-                break
-        return self._failure(result)
+            if not resend or tries == self._endpoint.retries:
+                return self._failure(result)
+            tries += 1
+            await asyncio.sleep(random.uniform(0.5, 1) * min(8, 2**tries / 4))
+        return None
 
     async def _admitted(self) -> bool:
         """Near the cap, a call waits to learn what those in flight cost."""
