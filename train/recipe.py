@@ -1,5 +1,6 @@
 """Recipes: named stages, each starting from a model or from an earlier stage."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +30,7 @@ from zendo_rl.train.unused import unused_keys
 DEFAULT_RECIPE = "quickstart"
 TINY = "tiny"
 STUDENT = "student"  # as a player of traces: the model that the stage starts from
+_STAGE_NAME = r"^\w[\w-]*$"
 _ONLY_FOR = {
     "data": "sft",
     "traces": "sft",
@@ -92,7 +94,7 @@ class Distil(Signals):
 
 
 class Stage(Settings):
-    name: str = Field(pattern=r"^\w[\w-]*$")
+    name: str = Field(pattern=_STAGE_NAME)
     kind: Literal["sft", "grpo"]
     start: str | None = None  # an earlier stage; without one, `model`
     model: str = TINY
@@ -336,9 +338,14 @@ def stage_kinds(content: dict[str, Any]) -> dict[str, Any]:
     listed = content.get("stages")
     if not listed or not isinstance(listed, list) or not all(isinstance(stage, dict) for stage in listed):
         raise UserError("a recipe needs a list of `stages`")
-    kinds = {str(own.get("name")): own.get("kind", own.get("name")) for own in listed}
-    if len(kinds) < len(listed) or any(kind not in ("sft", "grpo") for kind in kinds.values()):
-        raise UserError("each stage needs a name of its own, and a kind: sft or grpo")
+    kinds: dict[str, Any] = {}
+    for number, own in enumerate(listed, 1):
+        name = str(own.get("name"))
+        if own.get("name") is None or name in kinds or not re.fullmatch(_STAGE_NAME, name):
+            raise UserError(f"stage {number} needs a name of its own, of letters, digits, _ and -")
+        kinds[name] = own.get("kind", name)
+        if kinds[name] not in ("sft", "grpo"):
+            raise UserError(f"stage {name} needs a kind: sft or grpo")
     return kinds
 
 

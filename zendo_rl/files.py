@@ -52,7 +52,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
 
 def parse_yaml(text: str) -> Any:
     """Files and flags are all read here."""
-    return yaml.load(text, _Loader)
+    return yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)  # as copied from a web page
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Settings(BaseModel):
             # Each member of a union objects. The one of the right type knows what is wrong.
             errors = invalid.errors()
             of_key = [error for error in errors if error["loc"][:1] == errors[0]["loc"][:1]]
-            error = min(of_key, key=lambda error: error["type"].endswith("_type"))
+            error = min(of_key, key=lambda error: (error["type"].endswith("_type"), -len(error["loc"])))
             key = ".".join(str(part) for part in error["loc"] if not _TYPE_NAME.fullmatch(str(part)))
             if error["type"] == "extra_forbidden":
                 raise UserError(f"unknown key {key}") from None

@@ -106,6 +106,26 @@ def test_numbers_read_as_they_are_written():
     }
 
 
+def test_a_recipe_copied_from_a_web_page_is_the_same_recipe():
+    Path("copied.yaml").write_text(RECIPE.replace(" ", "\N{NO-BREAK SPACE}"), encoding="utf-8")
+    assert read_yaml(Path("copied.yaml")) == read_yaml(Path("brief.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("stage", "cause"),
+    [
+        ("{kind: sft}", "stage 3 needs a name"),
+        ("{name: sft}", "stage 3 needs a name"),
+        ("{name: warm up, kind: sft}", "stage 3 needs a name"),
+        ("{name: more}", "stage more needs a kind"),
+        ("{name: more, kind: sft, prior: {open: null}}", "prior.open: Input should be a valid number"),
+    ],
+)
+def test_a_bad_stage_is_named(stage, cause):
+    Path("brief.yaml").write_text(f"{RECIPE}  - {stage}")
+    assert cause in cli_error(*PIPELINE)
+
+
 def test_exponents_train_in_any_key():
     schedule = "lr_scheduler_type: cosine_with_min_lr\nlr_scheduler_kwargs: {min_lr: 1e-5}\n"
     Path("brief.yaml").write_text(schedule + "rewards: {win: {weight: 5e-1}}\n" + RECIPE)

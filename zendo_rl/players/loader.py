@@ -165,7 +165,7 @@ class PlayerLoader:
         self.spending = Spending(spec.prices, spec.max_cost)
         if spec.is_endpoint:
             self.backend, self.dialect = "http", DIALECTS[spec.dialect or "json"]
-            self._refuse_greedy_gate(spec.sampling.get("temperature"))
+            self._refuse_greedy_gate(HostedSampling.parse(spec.sampling).temperature)
             if spec.key_variable not in (None, KEY_VARIABLE) and not os.environ.get(spec.key_variable or ""):
                 raise UserError(f"the key_variable of {spec.label} is not set in the environment")
             return
