@@ -37,6 +37,17 @@ def _to_imitate(ids: list[int], start: int) -> tuple[Tokens, list[float]]:
     return Tokens(ids, range(start, len(ids)), [], start, {}), [1.0] * (len(ids) - start)
 
 
+def rows_within(
+    max_length: int, trace: Trajectory, prompter: Prompter, counts: Counter[str]
+) -> Iterator[Row]:
+    """Overlong rows are counted, never cut."""
+    for row in trace_rows(trace, prompter):
+        if len(row.ids) > max_length:
+            counts[f"rows over {max_length} tokens left out"] += 1
+        else:
+            yield row
+
+
 def token_dataset(
     traces: Iterable[Trajectory],
     prompter: Prompter,
@@ -44,7 +55,7 @@ def token_dataset(
     max_length: int,
     counts: Counter[str],
 ) -> tuple[Any, Rules]:
-    """The dataset, and the rules of the games in it. Overlong rows are counted, never cut."""
+    """The dataset, and the rules of the games in it."""
     import pyarrow as pa
     from datasets import Dataset
 
@@ -52,10 +63,7 @@ def token_dataset(
     rules: Rules = set()
     for trace in traces:
         rows_before = len(ends)
-        for row in trace_rows(trace, prompter):
-            if len(row.ids) > max_length:
-                counts[f"rows over {max_length} tokens left out"] += 1
-                continue
+        for row in rows_within(max_length, trace, prompter, counts):
             labels = [IGNORED] * len(row.ids)
             for position in row.positions:
                 labels[position] = row.ids[position]

@@ -36,14 +36,24 @@ class TraceFilter(Settings):
 
 
 def read_traces(
-    path: Path, keep: TraceFilter, curriculum: Curriculum, counts: Counter[str]
+    path: Path,
+    keep: TraceFilter,
+    curriculum: Curriculum,
+    counts: Counter[str],
+    whole: Curriculum | None = None,
 ) -> Iterator[ZendoTrajectory]:
-    """With their `targets`. `counts` is told what was left out, and why."""
+    """With their `targets`. `counts` is told what was left out, and why.
+
+    `whole` is the curriculum before validation classes were set aside. Their games are passed over.
+    """
     if keep.teacher and keep.teacher not in STRATEGIES:
         raise UserError(f"unknown teacher {keep.teacher!r}: choose from {', '.join(STRATEGIES)}")
     check_tiers(keep.tiers or ())
     for trajectory in RunFile(path).trajectories():
         if not curriculum.may_hide(trajectory.game.hidden):
+            if whole and whole.may_hide(trajectory.game.hidden):
+                counts["games of validation classes left out"] += 1
+                continue
             raise UserError(
                 f"{path}: game {trajectory.game.id} hides a dev, sealed or held-out class, or one outside "
                 "the prior: it can't be trained on"

@@ -24,10 +24,13 @@ from zendo_rl.rollout.text_game import text_transcript
 _NOTABLE_MALFORMED = 0.05
 
 
-def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], text_columns: Sequence[str] = ()
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for position, column in enumerate(columns):
-        table.add_column(Text(printable(column)), justify="right" if position else "left", overflow="fold")
+        is_text = not position or column in text_columns
+        table.add_column(Text(printable(column)), justify="left" if is_text else "right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(number(cell))) for cell in row))
     print(f"\n{printable(title)}")

@@ -17,8 +17,9 @@ from zendo_rl.models.tiny import tiny_parts
 from zendo_rl.train.recipe import TINY, Stage
 from zendo_rl.train.trl_keys import FIXED, OBEYED, trl_config
 
+SFT_MAX_LENGTH = 4096
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    "sft": {"max_length": 4096},
+    "sft": {"max_length": SFT_MAX_LENGTH},
     "grpo": {
         "max_steps": 100,
         "scale_rewards": "none",
@@ -86,6 +87,8 @@ def _check_together(stage: Stage, arguments: Any) -> None:
         raise UserError("each process plays whole groups: num_generations must divide its games a step")
     launched = (os.environ.get(f"ACCELERATE_USE_{name}") == "true" for name in ("FSDP", "DEEPSPEED"))
     sharded = arguments.fsdp or arguments.deepspeed or any(launched)
+    if sharded and stage.validation:
+        raise UserError("sharded weights can't play validation games")
     if sharded and (stage.dev_steps or stage.optimizer != "adamw" or (is_grpo and not arguments.use_vllm)):
         raise UserError("sharded weights need dev_steps: 0, optimizer: adamw and, for GRPO, use_vllm: true")
 

@@ -1,5 +1,6 @@
 """`--key value` flags, which change a recipe from the command line."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -52,6 +53,22 @@ def _value(key: str, text: str | None) -> Any:
         raise UserError(f"the value of --{key} is not valid YAML") from None
 
 
+def parse_varied(given: Sequence[str]) -> dict[str, list[Any]]:
+    """Each is `key=a,b`, with values in YAML."""
+    varied: dict[str, list[Any]] = {}
+    for text in given:
+        name, _, listed = text.partition("=")
+        ((key, _),) = _pairs([f"--{name}"])
+        try:
+            values = parse_yaml(f"[{listed}]")
+        except yaml.YAMLError:
+            raise UserError(f"the values of --vary {key} are not valid YAML") from None
+        if key in varied or len(values) < 2 or any(values.count(value) > 1 for value in values):
+            raise UserError(f"give --vary {key} once, with two or more different values: {key}=A,B")
+        varied[key] = values
+    return varied
+
+
 def as_list(value: Any, split: bool = True) -> list[Any]:
     if isinstance(value, str) and split:
         return [part.strip() for part in value.split(",")]
@@ -62,10 +79,25 @@ def as_list(value: Any, split: bool = True) -> list[Any]:
 
 def set_dotted(values: dict[str, Any], dotted: str, value: Any) -> None:
     key, _, rest = dotted.partition(".")
-    if rest:
+    if key == "rewards" and rest:
+        values[key] = _with_reward_set(values.get(key, {"win": 1.0}), rest, value)
+    elif rest:
         if isinstance(values.get(key), list):
             raise UserError(f"{key} is a list: give all of it")
         values[key] = dict(values[key]) if isinstance(values.get(key), dict) else {}
         set_dotted(values[key], rest, value)
     else:
         values[key] = value
+
+
+def _with_reward_set(rewards: Any, dotted: str, value: Any) -> dict[str, Any]:
+    """A plug-in's name has dots of its own. A weight leaves a reward's options, and an option its weight."""
+    if not isinstance(rewards, dict):
+        raise UserError("rewards must map names to weights")
+    name, option = re.fullmatch(r"((?:[^:]*:)?[^.]*)\.?(.*)", dotted, re.DOTALL).groups()  # type: ignore[union-attr]
+    entry = rewards.get(name, {})
+    if not option and (isinstance(value, dict) or not isinstance(entry, dict) or not entry):
+        return rewards | {name: value}
+    options = dict(entry) if isinstance(entry, dict) else {"weight": entry}
+    set_dotted(options, option or "weight", value)
+    return rewards | {name: options}

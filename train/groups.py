@@ -76,10 +76,10 @@ class Groups:
             if promising:
                 games = [self.task.redeal(old, new.id) for old, new in zip(cycle(promising), games)]
             names = [(number, refill) if refill else (number,) for number in numbers]
-            groups = self._play(player, games, names)
+            groups = self.play(player, games, names)
             examples.append(groups[0][0])
             silent = []
-            for number, game, own in zip(numbers, games, self._judged_rows(player, groups, tally)):
+            for number, game, own in zip(numbers, games, self.judged_rows(player, groups, tally)):
                 useful = [_trimmed(row) for row in own if any(row.weights)]
                 rows += own if self.every_row else _merged(useful)
                 tally.means.append({"skipped_groups": [not useful]})
@@ -92,7 +92,7 @@ class Groups:
         tally.trained_tokens = sum(len(row.ids) for row in rows)
         return Round(rows, tally, examples[0])
 
-    def _play(
+    def play(
         self, player: Player, games: Sequence[Dealt], names: Sequence[tuple[int, ...]]
     ) -> list[list[Trajectory]]:
         ids = [[seed_of("rollout", self.seed, *name, copy) for copy in range(self.size)] for name in names]
@@ -103,7 +103,8 @@ class Groups:
             raise UserError("not even a game's first reply fits: raise max_game_tokens, or shorten replies")
         return [[played[play_id] for play_id in group] for group in ids]
 
-    def _judged_rows(self, player: Player, groups: list[list[Trajectory]], tally: Tally) -> list[list[Row]]:
+    def judged_rows(self, player: Player, groups: list[list[Trajectory]], tally: Tally) -> list[list[Row]]:
+        """For each group: its games' rows in order, and then those of any forks that are paid."""
         beliefs = [list(map(self.task.beliefs, group)) for group in groups]
         states = [states_of(group, list(map(self._forks, group, own))) for group, own in zip(groups, beliefs)]
         play_forks(list(chain(*states)), self.retries * self.by_decision, player)

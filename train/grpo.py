@@ -39,7 +39,7 @@ from zendo_rl.rollout.samplers.base import Sampler
 from zendo_rl.rollout.samplers.choice import torch_sampler
 from zendo_rl.rollout.samplers.vllm_sampler import check_vllm_sampling
 from zendo_rl.train.groups import Groups, Round
-from zendo_rl.train.ledger import Ledger
+from zendo_rl.train.ledger import Ledger, step_of
 from zendo_rl.train.logprobs import token_logprobs
 from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.vllm_rollouts import TrlVllmSampler
@@ -90,7 +90,6 @@ class GameTrainer(GRPOTrainer):
         super().__init__(args=args, train_dataset=numbers, reward_funcs=_never_called, **arguments)
         if (self.is_fsdp_enabled or self.is_deepspeed_enabled) and not self.use_vllm:
             raise UserError("with sharded weights, rollouts need use_vllm: true")
-        groups.scale = self.scale_rewards == "group"
         groups.every_row = bool(self.beta or self._entropy_bonus_enabled)
         self._empty_steps = _SkipEmptySteps(self.accelerator)
         self.add_callback(self._empty_steps)
@@ -174,9 +173,9 @@ class GameTrainer(GRPOTrainer):
 
     def _round_file(self, checkpoint: Path) -> Path | None:
         """Where a checkpoint keeps the games that later steps still train on. TRL would play new ones."""
-        args, step = self.args, int(checkpoint.name.removeprefix("checkpoint-"))
+        args, step = self.args, step_of(checkpoint)
         inside = step * args.gradient_accumulation_steps % (args.steps_per_generation * self.num_iterations)
-        return checkpoint / f"round-{args.process_index}.pt" if inside and step < args.max_steps else None
+        return checkpoint / f"round-{args.process_index}.pt" if inside else None
 
     def _save_round(self) -> None:
         if path := self._round_file(Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")):
@@ -185,7 +184,11 @@ class GameTrainer(GRPOTrainer):
 
     def train(self, resume_from_checkpoint: str | None = None) -> Any:
         checkpoint = resume_from_checkpoint
-        if checkpoint and (path := self._round_file(Path(checkpoint))):
+        if (
+            checkpoint
+            and step_of(Path(checkpoint)) < self.args.max_steps
+            and (path := self._round_file(Path(checkpoint)))
+        ):
             if not path.exists():
                 raise UserError(
                     f"{checkpoint} was saved in the middle of a round, without its games: "
@@ -258,23 +261,9 @@ def rows_as_batch(rows: list[Row], count: int) -> dict[str, Tensor]:
     return {name: torch.from_numpy(array) for name, array in batch.items()}
 
 
-def grpo_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> GameTrainer:
+def groups_for(setup: StageSetup, arguments: Any) -> Groups:
     stage = setup.stage
-    # The trainer scores the whole softmax, so rollouts must sample from it.
-    untruncated = {
-        "temperature": arguments.temperature,
-        "top_p": 1.0,
-        "top_k": 0,
-        "min_p": 0.0,
-        "presence_penalty": 0.0,
-    }
-    sampling = setup.card.sampling.model_copy(update=untruncated)
-    if "max_completion_length" in stage.trainer:
-        sampling.max_answer_tokens = arguments.max_completion_length
-    if arguments.use_vllm:
-        check_vllm_sampling(sampling)
-        setup.start.check_text_only()
-    groups = Groups(
+    return Groups(
         setup.task,
         f"grpo-{stage.seed}-{setup.card.games}",
         build_rewards(stage.rewards),
@@ -283,9 +272,32 @@ def grpo_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) 
         by_decision=stage.credit == "decision",
         retries=stage.retries,
         refills=stage.refills,
+        scale=arguments.scale_rewards == "group",
     )
+
+
+def rollout_sampling(setup: StageSetup, arguments: Any) -> Sampling:
+    """The trainer scores the whole softmax, so rollouts must sample from it."""
+    untruncated = {
+        "temperature": arguments.temperature,
+        "top_p": 1.0,
+        "top_k": 0,
+        "min_p": 0.0,
+        "presence_penalty": 0.0,
+    }
+    sampling = setup.card.sampling.model_copy(update=untruncated)
+    if "max_completion_length" in setup.stage.trainer:
+        sampling.max_answer_tokens = arguments.max_completion_length
+    return sampling
+
+
+def grpo_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> GameTrainer:
+    stage, sampling = setup.stage, rollout_sampling(setup, arguments)
+    if arguments.use_vllm:
+        check_vllm_sampling(sampling)
+        setup.start.check_text_only()
     return GameTrainer(
-        groups=groups,
+        groups=groups_for(setup, arguments),
         sampling=sampling,
         ledger=ledger,
         max_game_tokens=stage.max_game_tokens,

@@ -69,6 +69,10 @@ class Ledger(TrainerCallback):
             self.write(Path(args.output_dir) / f"checkpoint-{state.global_step}")
 
 
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
+
+
 def last_checkpoint(checkpoints: Path) -> Path | None:
     complete = [card.parent for card in checkpoints.glob(f"checkpoint-*/{CARD_FILE}")]
-    return max(complete, key=lambda folder: int(folder.name.removeprefix("checkpoint-")), default=None)
+    return max(complete, key=step_of, default=None)

@@ -128,6 +128,10 @@ class Stage(Settings):
     retries: int = Field(default=6, ge=0, le=256)  # further draws of a lost submission
     refills: int = Field(default=0, ge=0, le=64)  # further deals for a group with no signal
     max_game_tokens: int | None = Field(default=None, ge=1)  # a longer training game is stopped, as a loss
+    # Keeping the best weights
+    validation: float = Field(default=0, ge=0, le=0.5)  # the share of training classes to set aside for it
+    validation_steps: int | None = Field(default=None, ge=1)  # by default, a tenth of the stage
+    validation_games: int = Field(default=200, ge=1)
     # Tracking
     wandb: bool = True
     dev_steps: int = Field(default=0, ge=0)  # play dev games this often

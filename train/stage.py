@@ -1,5 +1,6 @@
 """Training one stage to its end, from wherever it was stopped."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,11 +8,13 @@ from accelerate import PartialState
 from transformers import PrinterCallback, ProgressCallback
 
 from zendo_rl.errors import UserError
+from zendo_rl.models.card import README_FILE
 from zendo_rl.models.piece_embeddings import PieceEmbeddings
 from zendo_rl.models.torch_model import evaluating, own_probe, weightless_model
 from zendo_rl.rollout.samplers.choice import games_at_once, torch_sampler
 from zendo_rl.train.agreement import check_trainer, is_sharded, trained_probe
 from zendo_rl.train.arguments import trainer_arguments
+from zendo_rl.train.best import BestWeights
 from zendo_rl.train.distil import distil_trainer
 from zendo_rl.train.divergence import DivergenceGuard
 from zendo_rl.train.grpo import GameTrainer, grpo_trainer
@@ -34,7 +37,7 @@ def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
     model = setup.load_model(arguments.bf16)
     # Sharded weights can't run before training has begun.
     probe = own_probe(model.to(arguments.device), setup.start) if not is_sharded(arguments) else None
-    if probe and (stage.dev_steps or (stage.kind == "grpo" and not arguments.use_vllm)):
+    if probe and (stage.dev_steps or stage.validation or (stage.kind == "grpo" and not arguments.use_vllm)):
         torch_sampler(model, setup.card.sampling, 1).check(probe, setup.start)
     ledger = Ledger(setup.card.model_copy(), model, setup.start.base.digest, stage.flops)
     new_trainer = distil_trainer if stage.distil else sft_trainer if stage.kind == "sft" else grpo_trainer
@@ -68,9 +71,17 @@ def train_stage(setup: StageSetup) -> None:
         trainer.add_callback(tracker)
     if stage.dev_steps:
         trainer.add_callback(DevGames(stage.dev_steps, partial(_play_dev, trainer, setup), tracker))
+    best = None
+    if stage.validation:
+        play = partial(_playing, trainer, setup, setup.task.play_validation)
+        best = BestWeights(trainer.model, stage.validation_steps, play, tracker)
+        # Before the ledger, whose card marks a saved state as complete.
+        trainer.callback_handler.callbacks.insert(0, best)
     resumed = last_checkpoint(folder / "checkpoints")
     if resumed:
         ledger.resume(resumed)
+        if best:
+            best.resume(resumed)
     finished = resumed and ledger.flops_left is not None and ledger.flops_left <= 0 and stage.kind == "grpo"
     if finished:
         trainer._load_from_checkpoint(str(resumed))
@@ -80,19 +91,27 @@ def train_stage(setup: StageSetup) -> None:
         except FloatingPointError as error:
             guard.fail(str(error))
     guard.check_result()
+    if best:
+        best.restore()
     probe = trained_probe(trainer, setup.start)
     trainer.model.config.use_cache = True  # Trainer turns it off, which would slow every server
+    had_readme = (folder / README_FILE).exists()
     trainer.save_model(str(folder))
     if trainer.args.should_save:
+        if not had_readme:
+            (folder / README_FILE).unlink(missing_ok=True)  # PEFT's is a blank form
         probe.store(folder)
         ledger.write(folder)
     PartialState().wait_for_everyone()
 
 
-def _play_dev(trainer: Any, setup: StageSetup) -> tuple[dict[str, float], str]:
+def _playing[T](trainer: Any, setup: StageSetup, play: Callable[[Callable[[], Any]], T]) -> T:
     model = trainer.accelerator.unwrap_model(trainer.model)
     sampling = setup.card.sampling
-    new_sampler = partial(torch_sampler, model, sampling, games_at_once(model, setup.start, sampling))
     with evaluating(model), trainer.accelerator.autocast():
-        metrics, game = setup.task.play_dev(new_sampler)
+        return play(partial(torch_sampler, model, sampling, games_at_once(model, setup.start, sampling)))
+
+
+def _play_dev(trainer: Any, setup: StageSetup) -> tuple[dict[str, float], str]:
+    metrics, game = _playing(trainer, setup, setup.task.play_dev)
     return {f"dev/{name}": value for name, value in metrics.items()}, game

@@ -58,7 +58,7 @@ class Tracker(TrainerCallback):
         self._bar.set_postfix(shown, refresh=False)
         self.record(state.global_step, logs, self.sample_game() if self._wandb and self.sample_game else "")
 
-    def record(self, step: int, metrics: dict[str, Any], game: str) -> None:
+    def record(self, step: int, metrics: dict[str, Any], game: str = "") -> None:
         card = self.ledger.card
         line = {"step": step, "games": card.games, "flops": card.flops}
         line |= {name: value for name, value in metrics.items() if value is not None and value == value}

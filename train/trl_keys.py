@@ -44,7 +44,8 @@ _INSTEAD = {
     ("resume_from_checkpoint",): "the same command resumes by itself, and `model` starts from a checkpoint",
     ("hub_", "push_to_hub"): "set HF_TOKEN to download, and upload a finished stage with `hf upload`",
     ("report_to", "project"): "use `wandb`, and WANDB_PROJECT",
-    ("eval_", "do_eval", "load_best", "metric_for_best"): "use dev_steps",
+    ("eval_", "do_eval"): "use dev_steps",
+    ("load_best", "metric_for_best"): "use validation",
     ("data_seed",): "use seed",
 }
 

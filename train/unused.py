@@ -31,7 +31,7 @@ def unused_keys(settings: dict[str, Any]) -> Iterator[Unused]:
         (get("distil"), ("data", "flops", "max_length"), "distil", "beside distil"),
         (
             get("env"),
-            ("exclude", "tiers", "prior", "world", "held_out", *GameSettings._fields),
+            ("exclude", "tiers", "prior", "world", "held_out", "validation", *GameSettings._fields),
             "env",
             "beside env",
         ),
@@ -61,6 +61,7 @@ def unused_keys(settings: dict[str, Any]) -> Iterator[Unused]:
             "save_strategy",
             "when nothing is saved",
         ),
+        (not get("validation"), ("validation_",), "validation", "without validation"),
         (not get("wandb"), ("run_name",), "wandb", "without wandb"),
         (
             not checkpointing,

@@ -17,7 +17,7 @@ from zendo_rl.train.recipe import DEFAULT_RECIPE, Recipe, read_recipe, recipe_fr
 
 USAGE = """\
 usage: accelerate launch train/{kind}.py [--config FILE] [--stage NAME] [--out DIR]
-                                       [--dry-run] [--overwrite] [--key value]
+                                       [--dry-run] [--overwrite] [--extend] [--key value]
 
 Trains the last {kind} stage of a recipe (by default the quick start's), and first any
 missing stage that it starts from. A key is one of the recipe's or of TRL's, and
@@ -31,13 +31,18 @@ def launch(kind: str) -> None:
             print(USAGE.format(kind=kind))
             return
         flags = parse_flags(arguments)
-        config, out, dry, overwrite = (
-            flags.pop(key, None) for key in ("config", "out", "dry_run", "overwrite")
+        config, out, dry, overwrite, extend = (
+            flags.pop(key, None) for key in ("config", "out", "dry_run", "overwrite", "extend")
         )
-        if not all(isinstance(switch, bool | None) for switch in (dry, overwrite)):
-            raise UserError("--dry-run and --overwrite take no value")
-        recipe, name, own_keys = _recipe_for(kind, config, out, flags)
-        pipeline = Pipeline(recipe, Path(str(out or Path("runs", recipe.name))), [name] if overwrite else [])
+        if not all(isinstance(switch, bool | None) for switch in (dry, overwrite, extend)):
+            raise UserError("--dry-run, --overwrite and --extend take no value")
+        recipe, name, own_keys = recipe_for(kind, config, out, flags)
+        pipeline = Pipeline(
+            recipe,
+            Path(str(out or Path("runs", recipe.name))),
+            [name] if overwrite else [],
+            extend=bool(extend),
+        )
         missing = _missing_starts(pipeline, name)
         if missing and own_keys:
             recipe.notes.append(
@@ -69,7 +74,7 @@ def _missing_starts(pipeline: Pipeline, name: str) -> list[str]:
     return [*_missing_starts(pipeline, start), start] if start and not pipeline.is_finished(start) else []
 
 
-def _recipe_for(
+def recipe_for(
     kind: str, config: str | None, out: str | None, flags: dict[str, Any]
 ) -> tuple[Recipe, str, list[str]]:
     """The recipe, the stage to train, and the keys that change that stage alone.

@@ -13,7 +13,7 @@ from zendo_rl.errors import errors_as_one_line, one_line
 from zendo_rl.game.settings import STANDARD
 
 PLAYERS = "inducer, a scripted player such as scientist or bayes, a checkpoint folder, a hub id, or a URL"
-_TAKE_ANY_KEY = ("pipeline",)
+_TAKE_ANY_KEY = ("pipeline", "sweep", "credit")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,6 +37,10 @@ def positive(text: str) -> int:
 
 def count(text: str) -> int:
     return 0 if text == "0" else positive(text)
+
+
+def seeds(text: str) -> list[int]:
+    return list(dict.fromkeys(count(seed.strip()) for seed in text.split(",")))
 
 
 def tiers(text: str) -> list[str]:
@@ -120,6 +124,15 @@ def _game_options(parser: argparse.ArgumentParser) -> None:
         option(f"--{key.replace('_', '-')}", type=int, metavar="N", help=f"default: {default}")
 
 
+def _recipe_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "--key value sets a key in every stage, and --STAGE.key value in one."
+    parser.add_argument("--config", help="a file, or a shipped recipe's name (default: quickstart)")
+    parser.add_argument("--overwrite", action="store_true", help="retrain the stages that have changed")
+    parser.add_argument(
+        "--extend", action="store_true", help="train on where max_steps or flops has been raised"
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     root = _Parser(
         prog="zendo-rl", description="Teach small models to find a hidden Zendo rule by experiment."
@@ -140,10 +153,36 @@ def _parser() -> argparse.ArgumentParser:
         return parser
 
     parser = command("pipeline", "training", "train a recipe's stages and score each on dev", "--dry-run")
-    parser.add_argument("--overwrite", action="store_true", help="retrain the stages that have changed")
-    parser.epilog = "--key value sets a key in every stage, and --STAGE.key value in one."
-    parser.add_argument("--config", help="a file, or a shipped recipe's name (default: quickstart)")
+    _recipe_options(parser)
     parser.add_argument("--out", type=Path, help="default: runs/<the config's name>")
+
+    parser = command(
+        "sweep", "training", "train a recipe for each setting and seed, and compare", "--dry-run"
+    )
+    _recipe_options(parser)
+    parser.add_argument(
+        "--vary", action="append", default=[], metavar="KEY=A,B", help="values of a key; repeat it for a grid"
+    )
+    parser.add_argument("--seeds", type=seeds, default=[0], metavar="0,1", help="of training (default: 0)")
+    parser.add_argument("--stage", help="the one to compare (default: the last)")
+    parser.add_argument("--out", type=Path, help="default: runs/<the config's name>-sweep")
+
+    parser = command(
+        "credit", "credit", "each turn's rewards and each token's advantage, with no training", "--json"
+    )
+    parser.epilog = "--key value sets a key of the stage, such as --rewards '{win: 1, mine.py:reward: 0.5}'."
+    parser.add_argument(
+        "--runs",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="run files of the same games, each a copy in the group (default: the stage's start plays)",
+    )
+    parser.add_argument("--game", help="a part of its id; without --runs, a training game's number")
+    parser.add_argument("--config", help="a file, or a shipped recipe's name (default: quickstart)")
+    parser.add_argument("--stage", help="default: the last GRPO stage")
+    parser.add_argument("--out", help="the folder of the recipe's run (default: runs/<the config's name>)")
 
     parser = command("rules", "game", "list a prior's classes", "--json")
     parser.add_argument("--prior", default="benchmark", help="a shipped prior's name, or a file")

@@ -25,12 +25,13 @@ from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.players.scientist import Scientist
 from zendo_rl.players.scripted import ScriptedPlayer
+from zendo_rl.report.model_card import write_model_card
 from zendo_rl.report.page import write_report
 from zendo_rl.report.sources import load_results
 from zendo_rl.rollout.collector import play
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.study.lineup import LineupStudy, is_lineup
-from zendo_rl.train.flags import parse_flags
+from zendo_rl.train.flags import parse_flags, parse_varied
 from zendo_rl.train.recipe import load_recipe
 
 _KEY_MEASURES = ("experiments", "alive_at_first", "settled", "never_submit", "contradicts", "malformed")
@@ -44,7 +45,10 @@ def run_pipeline(arguments: Namespace) -> None:
 
     names = list(recipe.stages)
     pipeline = Pipeline(
-        recipe, arguments.out or Path("runs", recipe.name), names if arguments.overwrite else []
+        recipe,
+        arguments.out or Path("runs", recipe.name),
+        names if arguments.overwrite else [],
+        extend=arguments.extend,
     )
     if arguments.dry_run:
         dry_run(pipeline, names)
@@ -65,7 +69,7 @@ def run_pipeline(arguments: Namespace) -> None:
         games, priors = ZendoTask.dev_games(last, Card()), list(map(load_prior, DEFAULT_PRIORS))
         classes = min(30, last.dev_first or 30)
         evaluation = Evaluation(loaders, games, priors, pipeline.out / "eval", classes, own_held_out=True)
-        evaluation.overwrite = arguments.overwrite and evaluation.files.holds_other()
+        evaluation.overwrite = (arguments.overwrite or arguments.extend) and evaluation.files.holds_other()
         evaluate(evaluation)
     else:
         print_scores({name: score(run) for name, run in runs.items()})
@@ -81,6 +85,17 @@ def _report_on_env(runs: list[RunFile], out: Path) -> None:
     print(f"\nReport: {out}")
 
 
+def run_sweep(arguments: Namespace) -> None:
+    varied, flags = parse_varied(arguments.vary), parse_flags(arguments.keys)
+    from zendo_rl.study.sweep import Sweep
+
+    sweep = Sweep(arguments.config, flags, varied, arguments.seeds, arguments.stage, arguments.out)
+    if arguments.dry_run:
+        sweep.describe()
+    else:
+        sweep.run(arguments.overwrite, arguments.extend)
+
+
 def run_export(arguments: Namespace) -> None:
     source = Checkpoint(arguments.checkpoint)
     from zendo_rl.models.export import export
@@ -93,6 +108,7 @@ def run_export(arguments: Namespace) -> None:
         arguments.dtype,
         arguments.quantize,
     )
+    write_model_card(Checkpoint(arguments.out))
     print_table(f"Wrote {arguments.out}. Against its source:", ["", ""], report.items())
 
 

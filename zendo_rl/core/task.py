@@ -72,6 +72,9 @@ class Task(Protocol):
     def play_dev(self, new_sampler: Callable[[], Any]) -> tuple[dict[str, Any], str]:
         """Metrics on the dev games, and one's transcript. All processes call it, and share the games."""
 
+    def play_validation(self, new_sampler: Callable[[], Any]) -> float:
+        """The share won of fixed games, on training classes that the stage sets aside. Shared likewise."""
+
 
 class Round(NamedTuple):
     """Of distillation: a student's games, as batches of trees."""

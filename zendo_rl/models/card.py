@@ -15,6 +15,8 @@ from zendo_rl.settings import Settings
 
 CARD_FILE = "zendo.json"
 METRICS_FILE = "metrics.jsonl"  # beside it: the curves of its stage
+VALIDATION_WINS = "validation/win_rate"  # among them
+README_FILE = "README.md"  # the model card, for people
 
 NO_CARD = "its weights began in a model with no record of its training"
 OLD_CARD = "a card of format 1 doesn't tell of other games, outside teachers or the first weights"

@@ -1,13 +1,16 @@
 """What a run would do, without loading any weights."""
 
+import sys
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from zendo_rl.data.dataset import trace_rows
+from zendo_rl.core.trajectory import Trajectory
+from zendo_rl.data.dataset import describe, rows_within, trace_rows
 from zendo_rl.errors import UserError, printable
 from zendo_rl.files import CONFIGS, read_yaml
 from zendo_rl.models.checkpoint import Checkpoint
@@ -16,7 +19,7 @@ from zendo_rl.models.torch_model import weightless_model
 from zendo_rl.pipeline.run import Pipeline
 from zendo_rl.tasks import task_for
 from zendo_rl.tasks.base import StageTask
-from zendo_rl.train.arguments import trainer_arguments
+from zendo_rl.train.arguments import SFT_MAX_LENGTH, trainer_arguments
 from zendo_rl.train.recipe import TINY, Stage
 from zendo_rl.train.setup_stage import StageSetup
 
@@ -30,10 +33,11 @@ def dry_run(pipeline: Pipeline, names: Sequence[str]) -> None:
         print(yaml.safe_dump(stages[name].flat(), sort_keys=False), flush=True)
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
-            task = _task(pipeline, stages[name], Path(scratch))
-            setup, prompter, trace = task.setup, task.prompter, task.sample_trace()
+            task = weightless_task(pipeline, stages[name], Path(scratch))
+            setup, prompter = task.setup, task.prompter
             for text in task.notes():
                 print(printable(f"# {text}"))
+            trace = _longest_given_trace(task) or task.sample_trace()
             rows = list(trace_rows(trace, prompter))
             tokens, trained = sum(len(row.ids) for row in rows), sum(len(row.positions) for row in rows)
             print(
@@ -49,10 +53,27 @@ def dry_run(pipeline: Pipeline, names: Sequence[str]) -> None:
             print(yaml.safe_dump(_memory(setup, length, len(rows)), sort_keys=False))
 
 
-def _task(pipeline: Pipeline, stage: Stage, scratch: Path) -> StageTask:
+def _longest_given_trace(task: StageTask) -> Trajectory | None:
+    """Reads each trace file as training would, and says what it gives."""
+    stage, longest, found = task.stage, 0, None
+    limit = min(stage.trainer.get("max_length", SFT_MAX_LENGTH) or sys.maxsize, task.start.context_length)
+    for source in (source for source in task.sources if source.file):
+        counts: Counter[str] = Counter(games=0)
+        for trace in task.given_traces(source, counts):
+            lengths = [len(row.ids) for row in rows_within(limit, trace, task.prompter, counts)]
+            counts.update(games=bool(lengths), tokens=sum(lengths))
+            if max(lengths, default=0) > longest:
+                longest, found = max(lengths), trace
+        print(printable(f"# Stage {stage.name}: {source.file} gives {describe(counts)}"))
+    if not found and task.sources and all(source.file for source in task.sources):
+        raise UserError(f"stage {stage.name}: the traces leave nothing to train on")
+    return found
+
+
+def weightless_task(pipeline: Pipeline, stage: Stage, scratch: Path) -> StageTask:
     """An earlier stage that hasn't run stands in as its own start, with the card that it would write."""
     if stage.start and not pipeline.is_finished(stage.start):
-        earlier = _task(pipeline, pipeline.recipe.stages[stage.start], scratch)
+        earlier = weightless_task(pipeline, pipeline.recipe.stages[stage.start], scratch)
         earlier.start.card = earlier.card
         return task_for(
             stage.model_copy(update={"lora": stage.lora or earlier.stage.lora}), scratch, earlier.start

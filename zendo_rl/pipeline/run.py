@@ -13,16 +13,17 @@ from zendo_rl.core.seeding import digest
 from zendo_rl.data.mixing import load_mix, shares_of, split_mix
 from zendo_rl.errors import UserError, located, note, require_extra
 from zendo_rl.eval.collect import collect_run, run_header
-from zendo_rl.files import locked, read_text
+from zendo_rl.files import locked, read_text, read_yaml
 from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
 from zendo_rl.models.card import CARD_FILE, Card
-from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.checkpoint import Checkpoint, read_json
 from zendo_rl.models.tiny import save_tiny
-from zendo_rl.pipeline.stage_folder import Config, StageFolder
+from zendo_rl.pipeline.stage_folder import CONFIG_FILE, Config, StageFolder
 from zendo_rl.players.loader import PlayerLoader, PlayerSpec
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.plugins import source_of
-from zendo_rl.rollout.runfile import check_run_file, recorded_header, run_differences
+from zendo_rl.report.model_card import write_model_card
+from zendo_rl.rollout.runfile import RunFile, check_run_file, recorded_header, run_differences
 from zendo_rl.tasks import dev_games, task_for
 from zendo_rl.train.arguments import trainer_arguments
 from zendo_rl.train.recipe import STUDENT, TINY, Recipe, Stage
@@ -35,6 +36,7 @@ class Pipeline:
     out: Path
     overwrite: Sequence[str] = ()  # the stages that may be trained anew, if they have changed
     overwrite_changed: bool = False  # all of them may
+    extend: bool = False  # a finished stage that only has to be longer trains on
 
     def folder(self, name: str) -> Path:
         return Path(self.recipe.stages[name].output_dir or self.out / name)
@@ -74,7 +76,7 @@ class Pipeline:
             )
         overwrite = self._may_overwrite(stage.name)
         config = stage.flat() | {"inputs": inputs}
-        StageFolder(folder).place_for(config, overwrite)
+        StageFolder(folder, self.extend).place_for(config, overwrite)
         if not StageFolder(folder).holds(config):
             self._check_models(stage)
             self._check_prior(stage)
@@ -85,7 +87,7 @@ class Pipeline:
 
     def _holds_other_games(self, stage: Stage, header: Record) -> bool:
         if self.is_finished(stage.name):
-            card = Checkpoint(self.folder(stage.name), weights=False).card
+            card = Card.parse(read_json(self.folder(stage.name) / CARD_FILE))  # its base may be gone
             return header.get("games") != dev_games(stage, card).description
         # Only the finished stage knows the classes that it held out.
         return "prior" not in header and header.get("games") != dev_games(stage, Card()).description
@@ -110,7 +112,7 @@ class Pipeline:
         return self.overwrite_changed or name in self.overwrite
 
     def run(self, name: str, play_dev: bool = True) -> None:
-        stage, folder = self.recipe.stages[name], StageFolder(self.folder(name))
+        stage, folder = self.recipe.stages[name], StageFolder(self.folder(name), self.extend)
         start = (
             None
             if not stage.start and stage.model == TINY
@@ -127,10 +129,14 @@ class Pipeline:
                 print(f"{name}: already trained, in {folder.path}", file=sys.stderr)
             if play_dev:
                 self._play_dev(stage)
+            dev = RunFile(self.dev_file(name)) if play_dev else None
+            write_model_card(
+                Checkpoint(folder.path, weights=False), read_yaml(folder.path / CONFIG_FILE), dev
+            )
         PartialState().wait_for_everyone()
 
     def _train(self, stage: Stage, start: Checkpoint | None, config: Config, place: Path) -> None:
-        folder, main = StageFolder(self.folder(stage.name)), PartialState().is_main_process
+        folder, main = StageFolder(self.folder(stage.name), self.extend), PartialState().is_main_process
         if main:
             folder.begin(place, config)
             if not start:

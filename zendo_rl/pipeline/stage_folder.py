@@ -10,11 +10,12 @@ import yaml
 from zendo_rl.errors import UserError
 from zendo_rl.files import read_text, read_yaml
 from zendo_rl.game.settings import GameSettings
-from zendo_rl.models.card import CARD_FILE
+from zendo_rl.models.card import CARD_FILE, METRICS_FILE
 from zendo_rl.models.checkpoint import ADAPTER_CONFIG
 from zendo_rl.outputs import SCRATCH_PREFIX, Replacement, files_matching, remove, write_whole
+from zendo_rl.report.model_card import EXTENDED, unedited_card
 from zendo_rl.rollout.runfile import differing
-from zendo_rl.train.ledger import last_checkpoint
+from zendo_rl.train.ledger import last_checkpoint, step_of
 from zendo_rl.train.recipe import Source, Stage
 
 Config = dict[str, Any]  # a stage's flat settings, and under `inputs` the digests of what it reads
@@ -33,27 +34,30 @@ _HARMLESS = (
     "save_total_limit",
     "run_name",
     "disable_tqdm",
+    EXTENDED,
 )
+_LENGTHS = ("max_steps", "num_train_epochs", "flops")
 _HARMLESS_IN_DATA = dict.fromkeys(
     ("name", "concurrency", "timeout", "retries", "key_variable", "prices", "max_cost")
 )
 _OF_THE_START = ("start_weights", "start_card")
 _SHAPE_TRACES = ("name", "seed", "tiers", "exclude", "dialect", "data", "inputs")
-_OF_THE_GAME = ("env", "prior", "world", "held_out", *GameSettings._fields)
+_OF_THE_GAME = ("env", "prior", "world", "held_out", "validation", *GameSettings._fields)
 _TRACES = r"traces-\d+\.jsonl(\.calls)?"
 _SAVED = r"""(?x:
     (zendo|probe)\.json | base_weights\.txt | chat_template\.jinja
     | (generation_|adapter_|tokenizer_)?config\.json | (tokenizer|special_tokens_map|trainer_state)\.json
     | (adapter_)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?
-    | training_args\.bin | (optimizer|scheduler|scaler)\.pt | rng_state(_\d+)?\.pth | round-\d+\.pt
+    | training_args\.bin | (optimizer|scheduler|scaler|best)\.pt | rng_state(_\d+)?\.pth | round-\d+\.pt
 )"""
 # Anything else is the user's, or a record that stays true, such as wandb's.
 _WRITTEN = rf"{_TRACES}|metrics\.jsonl|(init/|checkpoints/checkpoint-\d+/(ref/)?)?{_SAVED}"
 
 
 class StageFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, extend: bool = False) -> None:
+        """`extend`: a finished run that only has to be longer goes on from its last saved state."""
+        self.path, self._extend = path, extend
         self.replacement = Replacement(path, last=CARD_FILE)
 
     def place_for(self, config: Config, overwrite: bool) -> Path:
@@ -68,11 +72,31 @@ class StageFolder:
             return draft
         if not _has_work(self.path):
             return self.path
-        if not overwrite:
+        if self._extend and self._is_shorter(config):
+            if not last_checkpoint(self.path / "checkpoints"):
+                raise UserError(f"{self.path} has no saved state to extend: start a new stage from it")
+        elif not overwrite:
+            more = ", or --extend to train it further" if self._is_shorter(config) else ""
+            more += f". --extend can only raise {' or '.join(_LENGTHS)}" if self._extend else ""
             raise UserError(
-                f"{self.path} holds a different run ({differences}): choose another, or add --overwrite"
+                f"{self.path} holds a different run ({differences}): choose another, or add --overwrite{more}"
             )
         return draft
+
+    def _is_shorter(self, config: Config) -> bool:
+        """Whether it holds the same run, finished sooner."""
+        old = _recorded(self.path) or {}
+        if last := last_checkpoint(self.path / "checkpoints"):
+            lengths = {"max_steps": step_of(last)} | old
+        else:
+            lengths = old
+        changed = [key for key in _LENGTHS if old.get(key) != config.get(key)]
+        as_long = {key: value for key, value in config.items() if key not in _LENGTHS}
+        return (
+            bool(changed)
+            and all(0 < (lengths.get(key) or 0) < (config.get(key) or 0) for key in changed)
+            and self.holds(as_long | {key: old[key] for key in _LENGTHS if key in old})
+        )
 
     def holds(self, config: Config) -> bool:
         """This very run, complete."""
@@ -97,6 +121,14 @@ class StageFolder:
             if not _differences(self.path, config, only=_SHAPE_TRACES + _OF_THE_GAME):
                 for traces in files_matching(self.path, _TRACES):  # a teacher's games may have been paid for
                     shutil.copy(traces, place)
+            if (
+                self._extend
+                and self._is_shorter(config)
+                and (last := last_checkpoint(self.path / "checkpoints"))
+            ):
+                shutil.copytree(last, place / "checkpoints" / last.name)
+                shutil.copy(self.path / METRICS_FILE, place)
+                config = config | {EXTENDED: [*(_recorded(self.path) or {}).get(EXTENDED, ()), step_of(last)]}
         write_whole(place / CONFIG_FILE, _as_yaml(config))
 
     def replace_by_draft(self, also_stale: list[Path]) -> None:
@@ -106,9 +138,9 @@ class StageFolder:
             if Path(adapter["base_model_name_or_path"]) == (draft / "init").resolve():
                 adapter["base_model_name_or_path"] = str((self.path / "init").resolve())
                 write_whole(path, orjson.dumps(adapter, option=orjson.OPT_INDENT_2))
-        if (self.path / "README.md").exists():  # PEFT writes one, but this may be the user's
-            (draft / "README.md").unlink(missing_ok=True)
-        self.replacement.commit([*also_stale, *files_matching(self.path, _WRITTEN)])
+        self.replacement.commit(
+            [*also_stale, *unedited_card(self.path), *files_matching(self.path, _WRITTEN)]
+        )
 
 
 def _as_yaml(config: Config) -> str:

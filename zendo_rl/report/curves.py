@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from zendo_rl.files import read_json_lines
-from zendo_rl.models.card import METRICS_FILE
+from zendo_rl.models.card import METRICS_FILE, VALIDATION_WINS
 
 MAX_POINTS = 1000  # of one curve
 
@@ -19,7 +19,7 @@ class Measure(NamedTuple):
 
 MEASURES = {
     "win_rate": Measure("Wins in training", "% of games", True),
-    "validation/win_rate": Measure("Wins on validation classes", "% of games", True),
+    VALIDATION_WINS: Measure("Wins on validation classes", "% of games", True),
     "dev/headline": Measure("Wins on dev", "headline, %", True),
     "loss": Measure("SFT loss", "nats a token"),
     "experiments": Measure("Experiments", "a game"),

@@ -110,6 +110,9 @@ class StageTask(Task, ABC):
         for _, source, path in self._trace_files():
             yield from self._traces(path, source, counts)
 
+    def given_traces(self, source: Source, counts: Counter[str]) -> Iterable[Trajectory]:
+        return self._traces(Path(str(source.file)), source, counts)
+
     def student_tokens(self) -> int:
         own = [path for _, source, path in self._trace_files() if source.player == STUDENT]
         return sum(
@@ -125,10 +128,15 @@ class StageTask(Task, ABC):
                 lengths[-1] = sum(turn.reply.usage)
         return sum(lengths)
 
+    def _play_share(self, games: Iterable[Any], new_sampler: Callable[[], BranchingSampler]) -> list[Any]:
+        """This process's part of the games."""
+        processes = PartialState()
+        share = islice(games, processes.process_index, None, processes.num_processes)
+        return list(play(share, self._model_player(new_sampler)))
+
     def play_dev(self, new_sampler: Callable[[], BranchingSampler]) -> tuple[dict[str, Any], str]:
-        games, processes = self.dev_games(self.stage, self.card), PartialState()
-        share = islice(games.games(), processes.process_index, None, processes.num_processes)
-        played = list(play(share, self._model_player(new_sampler)))
+        games = self.dev_games(self.stage, self.card)
+        played = self._play_share(games.games(), new_sampler)
         score = summarise(gather_object([Result.of_record(record_of(t)) for t in played]), games.header())
         rates = {
             name: part["estimate"]

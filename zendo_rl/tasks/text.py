@@ -95,6 +95,9 @@ class TextTask(StageTask):
     def redeal(self, game: Dealt, name: str) -> Dealt:
         return game
 
+    def play_validation(self, new_sampler: Callable[[], Any]) -> NoReturn:
+        raise UserError("validation needs Zendo's classes, so it can't go with env")
+
     # Measures
 
     def beliefs(self, trajectory: Trajectory) -> Sequence[Any]:

@@ -4,9 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from accelerate.utils import gather_object
+
 from zendo_rl.core.samples import Samples
+from zendo_rl.core.seeding import stream
 from zendo_rl.core.task import Distillation, Fork, Rules
 from zendo_rl.data.advised import BELIEF_FEATURES
 from zendo_rl.data.curriculum import Curriculum
@@ -26,6 +30,7 @@ from zendo_rl.game.prior import TIERS, Prior
 from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.rule_source import RuleSource
+from zendo_rl.game.rules import RuleClass
 from zendo_rl.models.card import Card, by_world
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.players.guessing import model_player
@@ -68,12 +73,39 @@ class ZendoTask(StageTask):
             return split_mix(mix, stage.tier_weights, self._excluded, stage.held_out, self.start.card)
 
     @cached_property
-    def curriculum(self) -> Curriculum:
+    def _whole(self) -> Curriculum:
+        """With any validation classes. The card records this one, so a later stage may train on them."""
+        return self._curriculum_without()
+
+    def _curriculum_without(self, *set_aside: Prior) -> Curriculum:
         of_files = [prior for run in self._given_runs for prior in recorded_exclusions(run)]
         source = self._source.prior if self._source else None
-        return Curriculum(self.stage.tier_weights, [*self._excluded, *of_files], source)
+        return Curriculum(self.stage.tier_weights, [*self._excluded, *of_files, *set_aside], source)
+
+    @cached_property
+    def _validation(self) -> list[RuleClass]:
+        """Drawn by rule alone, so that every stage and seed sets aside the same ones."""
+        if not (share := self.stage.validation):
+            return []
+        if drawn := [cls for cls in self._whole.weights if stream("validation", cls.rule).random() < share]:
+            return drawn
+        raise UserError(f"stage {self.stage.name}: validation draws none of its few classes: raise it")
+
+    @cached_property
+    def curriculum(self) -> Curriculum:
+        return (
+            self._curriculum_without(Prior("validation", self._validation))
+            if self._validation
+            else self._whole
+        )
 
     def notes(self) -> Iterator[str]:
+        if self._validation:
+            trained = self.start.card.trained_classes()
+            seen = sum(trained.holds(cls.rule, cls.world) for cls in self._validation)
+            yield f"stage {self.stage.name} sets aside {len(self._validation):,} classes for validation" + (
+                f", but its start trained on {seen:,} of them: give every stage `validation`" if seen else ""
+            )
         if not (source := self.card.source):
             return
         verb = "keeps the split of" if self._source is self.start.card.source else "trains on"
@@ -91,9 +123,9 @@ class ZendoTask(StageTask):
             "unknown_history": [f"stage {self.stage.name} learned from an outside teacher"]
             if outside
             else [],
-            "excluded": by_world(self.curriculum.excluded),
+            "excluded": by_world(self._whole.excluded),
             "excluded_names": [],
-            "source": self._source.only_dealing(self.curriculum.weights) if self._source else None,
+            "source": self._source.only_dealing(self._whole.weights) if self._source else None,
         }
 
     def _teacher_of(self, run: RunFile) -> str:
@@ -115,6 +147,12 @@ class ZendoTask(StageTask):
     @staticmethod
     def dev_games(stage: Stage, card: Card) -> GameSet:
         return dev_games_of(card.source, stage.tier_weights, stage.dev_first).under(stage.game_settings)
+
+    def play_validation(self, new_sampler: Callable[[], Any]) -> float:
+        stage, weights = self.stage, [self._whole.weights[cls] for cls in self._validation]
+        games = TrainingGames(self._validation, weights, "validation", stage.game_settings)
+        played = self._play_share(map(games.__getitem__, range(stage.validation_games)), new_sampler)
+        return fmean(gather_object([trajectory.won for trajectory in played]))
 
     # Players
 
@@ -141,7 +179,7 @@ class ZendoTask(StageTask):
         return run.trajectories()
 
     def _traces(self, path: Path, source: Source, counts: Counter[str]) -> Iterator[ZendoTrajectory]:
-        return read_traces(path, source, self.curriculum, counts)
+        return read_traces(path, source, self.curriculum, counts, self._whole)
 
     def sample_trace(self) -> ZendoTrajectory:
         thinking = self.card.sampling.thinking
