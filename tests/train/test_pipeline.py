@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -198,7 +199,7 @@ def test_shipped_recipes_pass_a_dry_run(path):
         "--dry-run",
         *(("--model", "tiny") if "smollm2" in path.stem else ()),
     )
-    assert "submit (" in shown and "total: " in shown
+    assert re.search(r"submit (\(|exists )", shown) and "total: " in shown
     assert not list(Path().iterdir())
 
 
@@ -226,7 +227,7 @@ class Uneven(GuessNumber):
         super().__init__(seed)
         self.turns, self.reward = 10 if seed % 2 else 1, 0.0
     def step(self, reply):
-        self.turns, self.reward = self.turns - 1, self.reward + len(reply.text)
+        self.turns, self.reward = self.turns - 1, self.reward + len(reply.text) / 100
         self.outcome = None if self.turns else "loss"
 """
 
@@ -391,19 +392,8 @@ def test_the_h100_recipe_from_end_to_end_on_a_tiny_qwen(dialect, monkeypatch):
     assert any("linear_attn.in_proj_qkv" in name for name in sft)
     assert all(0 < (sft[name] - grpo[name]).abs().max() < 1e-3 for name in sft if "lora_B" in name)
     cli("export", "run/grpo", "--format", "mlx", "--out", "exported")
-    cli(
-        "collect",
-        "--player",
-        "exported",
-        "--backend",
-        "mlx",
-        "--tiers",
-        "T2",
-        "--first",
-        1,
-        "--out",
-        "mlx.jsonl",
-    )
+    games = ("--tiers", "T2", "--first", 1, "--budget", 5)
+    cli("collect", "--player", "exported", "--backend", "mlx", *games, "--out", "mlx.jsonl")
     on_torch, on_mlx = lines("run/grpo.dev.jsonl"), lines("mlx.jsonl")
     assert on_mlx[0]["sampling"]["thinking"] and on_mlx[0]["dialect"] == dialect
     assert on_mlx[1]["turns"] == on_torch[1]["turns"] and on_mlx[1]["turns"][0]["reasoning"]
