@@ -329,7 +329,9 @@ def _notes_on_unused(stages: dict[str, Stage], origins: dict[str, dict[str, _Ori
             if not origin or not stage.flat()[key]:
                 continue
             problem = f"stage {name}: {key} has no effect {why}"
-            if any(origins[other].get(key) == origin and key not in unused[other] for other in stages):
+            used = [origins[other].get(key) for other in stages if key not in unused[other]]
+            is_replaced_by_flag = origin == _Origin(False, None) and any(o and o.flag for o in used)
+            if origin in used or is_replaced_by_flag:
                 if key == "exclude":
                     yield problem
             elif not origin.flag and cause in origins[name] and origins[name][cause].flag:

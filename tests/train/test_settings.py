@@ -185,6 +185,10 @@ def test_the_grpo_script_says_that_a_model_skips_sft(monkeypatch, capsys):
     assert not Path("runs/brief/sft").exists()
 
 
+def test_a_flag_may_replace_a_top_level_key_in_the_one_stage_that_uses_it():
+    assert stages("--sft.model", "some/model", more="model: tiny\n")["sft"].model == "some/model"
+
+
 def test_a_key_that_a_flag_sets_aside_is_noted(capsys):
     stages(*ENV, more="exclude: [unseen-pairs]\n")
     assert "note: stage grpo: exclude has no effect beside env" in capsys.readouterr().err
