@@ -43,6 +43,13 @@ def context_length(config: dict[str, Any]) -> int:
     return length
 
 
+def read_card(folder: Path) -> Card:
+    if not (folder / CARD_FILE).exists():
+        return Card()
+    with located(folder / CARD_FILE):
+        return Card.parse(read_json(folder / CARD_FILE))
+
+
 class Checkpoint:
     def __init__(self, name: str | Path, weights: bool = True) -> None:
         """With `weights` off, a hub model's weights are not downloaded."""
@@ -51,10 +58,7 @@ class Checkpoint:
         self.folder = shipped or (Path(name).resolve() if local else _download(str(name), weights))
         self.name = str(self.folder) if local or shipped else str(name)
         self.label = "/".join(self.folder.parts[-2:]) if local else str(name)
-        self.card = Card()
-        if (self.folder / CARD_FILE).exists():
-            with located(self.folder / CARD_FILE):
-                self.card = Card.parse(read_json(self.folder / CARD_FILE))
+        self.card = read_card(self.folder)
         self.adapter: dict[str, Any] | None = None
         self.base = self
         if (self.folder / ADAPTER_CONFIG).exists():

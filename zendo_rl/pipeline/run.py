@@ -16,7 +16,7 @@ from zendo_rl.eval.collect import collect_run, run_header
 from zendo_rl.files import locked, read_text, read_yaml
 from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
 from zendo_rl.models.card import CARD_FILE, Card
-from zendo_rl.models.checkpoint import Checkpoint, read_json
+from zendo_rl.models.checkpoint import Checkpoint, read_card
 from zendo_rl.models.tiny import save_tiny
 from zendo_rl.pipeline.stage_folder import CONFIG_FILE, Config, StageFolder
 from zendo_rl.players.loader import PlayerLoader, PlayerSpec
@@ -87,7 +87,7 @@ class Pipeline:
 
     def _holds_other_games(self, stage: Stage, header: Record) -> bool:
         if self.is_finished(stage.name):
-            card = Card.parse(read_json(self.folder(stage.name) / CARD_FILE))  # its base may be gone
+            card = read_card(self.folder(stage.name))  # its base may have been replaced
             return header.get("games") != dev_games(stage, card).description
         # Only the finished stage knows the classes that it held out.
         return "prior" not in header and header.get("games") != dev_games(stage, Card()).description
