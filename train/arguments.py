@@ -43,6 +43,7 @@ def trainer_arguments(stage: Stage, folder: Path, parameters: int) -> Any:
         "logging_steps": 10,
         "save_steps": 0.1,
         "save_total_limit": 2,
+        "router_aux_loss_coef": 0.0,  # our losses have no term that balances a mixture's experts
         **_DEFAULTS[stage.kind],
         **given,
         "output_dir": str(folder / "checkpoints"),

@@ -1,5 +1,7 @@
 """Log-probabilities of the tokens that have loss. SFT and GRPO both score here."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,6 +11,24 @@ from torch.nn.functional import pad
 from zendo_rl.data.dataset import IGNORED
 
 FUSED_HEAD_DEVICES = ("cuda",)
+
+
+def _has_adapted_head(model: Any) -> bool:
+    """TRL's fused head reads the output layer's weight, and would pass over an adapter on it."""
+    return hasattr(getattr(model, "module", model).get_output_embeddings(), "base_layer")
+
+
+@contextmanager
+def adapted_head_allowed(model: Any) -> Iterator[None]:
+    """TRL's trainers refuse such a model as they are built. `token_logprobs` scores it without their head."""
+    if not _has_adapted_head(model):
+        yield
+        return
+    model.get_output_embeddings = model.get_output_embeddings().get_base_layer
+    try:
+        yield
+    finally:
+        del model.get_output_embeddings
 
 
 def token_logprobs(
@@ -24,7 +44,7 @@ def token_logprobs(
     SFT gives no temperature, and gets no entropies. `supports_BTK` has the tokens that a grammar
     allowed, or -1 throughout where there was none.
     """
-    if ids_BT.device.type in FUSED_HEAD_DEVICES:
+    if ids_BT.device.type in FUSED_HEAD_DEVICES and not _has_adapted_head(model):
         # TRL's fused head, set up with the trainer's temperature, never holds all the logits.
         extra = (
             {} if supports_BTK is None else {"score_ids": pad(supports_BTK, (0, 0, 1, 0), value=-1).long()}

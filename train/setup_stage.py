@@ -28,6 +28,10 @@ class StageSetup:
     def load_model(self, bf16: bool) -> Any:
         """Weights that train stay in float32; only a frozen base is held in bf16."""
         lora, adapter = self.stage.lora, self.start.adapter
+        if lora and adapter and adapter["peft_type"] != "LORA":
+            raise UserError(
+                f"{self.start.name} is an adapter of type {adapter['peft_type']}, so lora can't be set"
+            )
         if lora and adapter and (lora.rank, lora.alpha) != (adapter["r"], adapter["lora_alpha"]):
             raise UserError(
                 f"{self.start.name} is an adapter of rank {adapter['r']} and alpha "
@@ -45,8 +49,14 @@ class StageSetup:
 
     def _with_lora(self, model: Any, lora: Lora) -> Any:
         set_seed(self.stage.seed)
+        # Llama 4's router passes for a linear layer, but returns two tensors.
+        routers = [name for name, layer in model.named_modules() if type(layer).__name__ == "Llama4Router"]
         config = LoraConfig(
-            r=lora.rank, lora_alpha=lora.alpha, target_modules=lora.targets, task_type="CAUSAL_LM"
+            r=lora.rank,
+            lora_alpha=lora.alpha,
+            target_modules=lora.targets,
+            exclude_modules=routers or None,
+            task_type="CAUSAL_LM",
         )
         try:
             return get_peft_model(model, config)

@@ -19,6 +19,7 @@ from zendo_rl.train.distil import distil_trainer
 from zendo_rl.train.divergence import DivergenceGuard
 from zendo_rl.train.grpo import GameTrainer, grpo_trainer
 from zendo_rl.train.ledger import Ledger, last_checkpoint
+from zendo_rl.train.logprobs import adapted_head_allowed
 from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.sft import sft_trainer
 from zendo_rl.train.tracking import DevGames, Tracker
@@ -37,11 +38,12 @@ def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
     model = setup.load_model(arguments.bf16)
     # Sharded weights can't run before training has begun.
     probe = own_probe(model.to(arguments.device), setup.start) if not is_sharded(arguments) else None
-    if probe and (stage.dev_steps or stage.validation or (stage.kind == "grpo" and not arguments.use_vllm)):
+    if probe:  # every stage ends with dev games, if it doesn't sample before
         torch_sampler(model, setup.card.sampling, 1).check(probe, setup.start)
     ledger = Ledger(setup.card.model_copy(), model, setup.start.base.digest, stage.flops)
     new_trainer = distil_trainer if stage.distil else sft_trainer if stage.kind == "sft" else grpo_trainer
-    trainer = new_trainer(setup, arguments, model, ledger)
+    with adapted_head_allowed(model):
+        trainer = new_trainer(setup, arguments, model, ledger)
     if probe:
         check_trainer(trainer, probe, setup.start.name)
     trainer.remove_callback(ProgressCallback)

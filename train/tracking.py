@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback
 
+from zendo_rl.errors import note
 from zendo_rl.models.card import METRICS_FILE
 from zendo_rl.outputs import append_line, write_whole
 from zendo_rl.privacy import public
@@ -48,7 +49,7 @@ class Tracker(TrainerCallback):
             disable=args.disable_tqdm,
         )
         if self._wandb_config is not None:
-            self._wandb = _start_wandb(self.folder, self._wandb_config, args.run_name)
+            self._wandb = _start_wandb(self.folder, self._wandb_config, args.run_name, state.global_step > 0)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.update()
@@ -89,7 +90,7 @@ class DevGames(TrainerCallback):
                 self._tracker.record(state.global_step, metrics, game)
 
 
-def _start_wandb(folder: Path, config: dict[str, Any], name: str | None) -> Any:
+def _start_wandb(folder: Path, config: dict[str, Any], name: str | None, resumed: bool) -> Any:
     """Offline without a key, since wandb would otherwise prompt for one."""
     import wandb
     from requests.utils import get_netrc_auth
@@ -98,14 +99,24 @@ def _start_wandb(folder: Path, config: dict[str, Any], name: str | None) -> Any:
         os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
     )
     mode = os.environ.get("WANDB_MODE", "online")
+    if mode == "online" and not has_key:
+        mode = "offline"
+        note(
+            f"wandb has no key, so it logs offline: after `wandb login`, `wandb sync` uploads {folder}/wandb"
+        )
+    id_file = folder / "wandb" / "run-id"
     run = wandb.init(
+        id=id_file.read_text() if resumed and id_file.exists() else None,
+        resume="allow" if mode == "online" else None,
         project=os.environ.get("WANDB_PROJECT", "zendo-rl"),
         name=name or "/".join(folder.resolve().parts[-2:]),
         dir=folder,
         config=public(config),
-        mode="offline" if mode == "online" and not has_key else mode,
+        mode=mode,
         # Its metadata holds the command line and git's remote, and either may hold a key.
         settings=wandb.Settings(console="off", silent=True, x_disable_meta=True, disable_git=True),
     )
+    id_file.parent.mkdir(exist_ok=True)
+    write_whole(id_file, run.id)
     run.define_metric("*", step_metric="step")
     return run

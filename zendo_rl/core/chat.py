@@ -7,7 +7,7 @@ read once, for the text that it puts around messages, and nothing is rendered tw
 import re
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
@@ -21,6 +21,25 @@ _MID_TEXT = "\ue000"  # a character that merges with no other
 
 
 Message = dict[str, str]
+
+
+class ReasoningMarks(NamedTuple):
+    """How a family of models sets its reasoning apart."""
+
+    open: str = f"{THINK_OPEN}\n"
+    before_close: str = "\n"
+    close: str = THINK_CLOSE
+    after_close: str = "\n\n"
+    skip: str = ""  # leads straight to the answer, where the template has no way to turn reasoning off
+
+
+_FINAL_CHANNEL = "<|channel|>final<|message|>"
+_CHANNELS = (  # gpt-oss, and Gemma 4
+    ReasoningMarks(
+        "<|channel|>analysis<|message|>", "", "<|end|>", f"<|start|>assistant{_FINAL_CHANNEL}", _FINAL_CHANNEL
+    ),
+    ReasoningMarks("<|channel>thought\n", "\n", "<channel|>", ""),
+)
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
@@ -41,6 +60,7 @@ class ChatFormat:
         )
         if re.search(r"strftime_now\s*\(", self._template):
             raise self._refusal("it reads the clock with a format that is not plain text")
+        self._marks = next((m for m in _CHANNELS if m.open.strip() in self._template), ReasoningMarks())
         self._backend = tokenizer.backend_tokenizer
         self._added = self._backend.get_added_tokens_decoder()
         # SentencePiece starts each text with a space, which a piece of a conversation must not gain.
@@ -51,9 +71,10 @@ class ChatFormat:
         self._read_template()
         self.stop_ids = frozenset({self.end_of_turn, tokenizer.eos_token_id, *eos_ids} - {None})
         # Qwen3.5's template opens the reasoning itself; Qwen3's leaves that to the model.
-        self.opens_reasoning = self._after_user.rstrip().endswith(THINK_OPEN)
+        self.opens_reasoning = self._after_user.rstrip().endswith(self._marks.open.strip())
+        self.reasoning_opening = [] if self.opens_reasoning else self.encode(self._marks.open)
         # Reasoning ends at this token. A tokenizer without one for the whole tag ends it at the tag's first.
-        self.think_close, *self._rest_of_close = self.encode(THINK_CLOSE)
+        self.think_close, *self._rest_of_close = self.encode(self._marks.close)
         self._check_against_template()
 
     def _read_template(self) -> None:
@@ -106,7 +127,7 @@ class ChatFormat:
 
     def _render(self, *messages: tuple[str, str]) -> str:
         try:
-            return self.tokenizer.apply_chat_template(
+            text = self.tokenizer.apply_chat_template(
                 [{"role": role, "content": content} for role, content in messages],
                 tokenize=False,
                 add_generation_prompt=True,
@@ -115,6 +136,7 @@ class ChatFormat:
             )
         except TemplateError as error:
             raise self._refusal(str(error)) from None
+        return text if self.thinking else text + self._marks.skip
 
     def _render_first_frame(self, system: str) -> list[str]:
         opening = [("system", system)] if system else []
@@ -139,6 +161,13 @@ class ChatFormat:
     def decode(self, ids: list[int]) -> str:
         return self._backend.decode(ids, skip_special_tokens=False)
 
+    def read(self, ids: list[int], cut: bool) -> tuple[str, str]:
+        """A reply's reasoning and answer."""
+        # Some templates open the reasoning even with thinking off. What is cut inside it is only a draft.
+        text, marks = (THINK_OPEN if self.opens_reasoning and cut else "") + self.decode(ids), self._marks
+        text = text.replace(marks.open, f"{THINK_OPEN}\n")
+        return split_reasoning(text.replace(marks.close + marks.after_close.strip(), THINK_CLOSE))
+
     def first_prompt(self, system: str, user: str) -> list[int]:
         before, after = self._first_frame(system)
         return self._encode(before + user + after)
@@ -150,8 +179,11 @@ class ChatFormat:
 
     def after_reasoning(self, closed: bool) -> list[int]:
         """What leads from sampled reasoning to the answer. Unless the model closed it, it was cut off."""
-        closing = self._rest_of_close if closed else [*self.encode("\n"), *self.encode(THINK_CLOSE)]
-        return closing + self.encode("\n\n")
+        marks = self._marks
+        closing = (
+            self._rest_of_close if closed else self.encode(marks.before_close) + self.encode(marks.close)
+        )
+        return closing + self.encode(marks.after_close)
 
     def system_length(self, system: str) -> int:
         """How many ids come before the first user message, less one that may merge with it."""
@@ -164,10 +196,9 @@ class ChatFormat:
     def reply(self, answer: str, reasoning: str = "") -> list[int]:
         """Someone else's reply, as this model would have written it: with the reasoning only if it thinks."""
         if self.thinking:
-            opening = "" if self.opens_reasoning else f"{THINK_OPEN}\n"
-            thoughts = self.encode(opening) + self.encode(f"{reasoning}\n" if reasoning else "\n")
             return [
-                *thoughts,
+                *self.reasoning_opening,
+                *self.encode(reasoning + self._marks.before_close),
                 self.think_close,
                 *self.after_reasoning(True),
                 *self.answer_ids(answer + self._after_answer),

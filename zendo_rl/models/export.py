@@ -12,7 +12,7 @@ from zendo_rl.errors import UserError, require_extra
 from zendo_rl.models.card import CARD_FILE
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.probe import Probe, probe_ids
-from zendo_rl.models.torch_model import load_torch_model, own_logits, own_probe, tolerance_of
+from zendo_rl.models.torch_model import load_torch_model, merge_adapter, own_logits, own_probe, tolerance_of
 
 FLOAT32_TOLERANCE = 2e-3
 MAX_ROUNDING_SHARE = 0.25  # of the adapter's own effect, measured as KL divergence
@@ -47,7 +47,7 @@ def export(
     if source.quantised_by:  # merging into quantised weights would round the adapter away
         model = load_torch_model(source, dequantised=True).eval()
     if source.adapter:
-        model = model.merge_and_unload()
+        model = merge_adapter(model)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         draft = Path(scratch, "export")

@@ -24,6 +24,8 @@ _UNSUPPORTED_LORA = (
     "modules_to_save",
     "alora_invocation_tokens",
     "layer_replication",
+    "target_parameters",
+    "trainable_token_indices",
 )
 # Others depend on a text's length or on the layer, so a short probe can't vouch for them.
 _ROPE_TYPES = ("default", "linear", "llama3", "yarn")
@@ -85,6 +87,10 @@ def mlx_logits(model: Any, ids: list[int]) -> NDArray[np.float32]:
 
 def _add_adapter(model: Any, checkpoint: Checkpoint, config: dict[str, Any]) -> None:
     stored = mx.load(str(checkpoint.folder / ADAPTER_WEIGHTS))
+    if any(".lora_embedding_" in key or ".lm_head." in key for key in stored):
+        raise UserError(
+            f"MLX takes no adapter on the embeddings: merge {checkpoint.name} with `zendo-rl export`"
+        )
     rank = config["r"]
     scale = config["lora_alpha"] / (math.sqrt(rank) if config.get("use_rslora") else rank)
     adapted = []

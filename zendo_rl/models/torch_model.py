@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM
 from transformers.utils import logging
 
 from zendo_rl.errors import UserError, require_extra
@@ -19,11 +19,23 @@ from zendo_rl.models.probe import Probe, probe_ids, probe_positions, tolerance_f
 
 # These change the base's weights in the same way at every load. Others need data or random numbers.
 _REPEATABLE_STARTS = (None, "pissa", "olora", "loftq")
+# Where a model that also sees or hears keeps its text model.
+_TEXT_TENSORS = {r"^model\.language_model\.": "model.", r"^language_model\.": ""}
+
+
+def _text_config(checkpoint: Checkpoint) -> Any:
+    whole = AutoConfig.from_pretrained(checkpoint.base.folder)
+    config = whole.get_text_config()
+    if hasattr(whole, "quantization_config"):
+        config.quantization_config = whole.quantization_config
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise UserError(f"{checkpoint.base.name} is a {config.model_type} model, which doesn't write text")
+    return config
 
 
 def weightless_model(checkpoint: Checkpoint) -> Any:
     with torch.device("meta"):
-        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(checkpoint.base.folder))
+        return AutoModelForCausalLM.from_config(_text_config(checkpoint))
 
 
 def load_torch_model(
@@ -42,8 +54,14 @@ def load_torch_model(
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length, and games have thousands
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
-            checkpoint.base.folder, dtype=dtype, output_loading_info=True
+            checkpoint.base.folder,
+            config=_text_config(checkpoint),
+            key_mapping=_TEXT_TENSORS if "text_config" in checkpoint.config else None,
+            dtype=dtype,
+            output_loading_info=True,
         )
+        if "text_config" in checkpoint.config:
+            model._weight_conversions = None  # or it would be saved under the names that it had there
         if report["missing_keys"]:
             raise UserError(f"{checkpoint.base.name} lacks the tensor {min(report['missing_keys'])}")
         if dequantised and checkpoint.quantised_by:
@@ -75,13 +93,25 @@ def _with_adapter(base: Any, checkpoint: Checkpoint, trainable: bool) -> Any:
         raise UserError(f"the adapter {checkpoint.name} doesn't fit its base: {error}") from None
     stored = load_file(checkpoint.folder / ADAPTER_WEIGHTS)
     needed = get_peft_model_state_dict(model, save_embedding_layers=False)
+    # Beside an adapter on the embeddings, PEFT may store the embeddings themselves.
+    allowed = get_peft_model_state_dict(model, save_embedding_layers=True)
     for name in sorted(needed.keys() | stored.keys()):
         if name not in stored:
             raise UserError(f"the adapter {checkpoint.name} lacks the tensor {name}")
-        if name not in needed or needed[name].shape != stored[name].shape:
+        if name not in allowed or allowed[name].shape != stored[name].shape:
             raise UserError(f"the adapter {checkpoint.name} doesn't fit its base: see {name}")
     set_peft_model_state_dict(model, stored)
     return model
+
+
+def merge_adapter(model: Any) -> Any:
+    """Tied embeddings are parted first if either has an adapter, which would otherwise change both."""
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    if any(hasattr(layer, "base_layer") for layer in ends):
+        head = getattr(ends[1], "base_layer", ends[1])
+        head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
+        model.config.tie_word_embeddings = False
+    return model.merge_and_unload()
 
 
 def load_for_play(checkpoint: Checkpoint) -> Any:
@@ -94,7 +124,7 @@ def load_for_play(checkpoint: Checkpoint) -> Any:
         )
     # With fewer bits than float32, merging would round much of the adapter away.
     if checkpoint.adapter and not bf16 and not checkpoint.quantised_by:
-        unmerged, model = own_probe(model, checkpoint), model.merge_and_unload()
+        unmerged, model = own_probe(model, checkpoint), merge_adapter(model)
         unmerged.check(
             own_logits(model, unmerged.ids), tolerance_of(model), f"{checkpoint.name}, once merged,"
         )

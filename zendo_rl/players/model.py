@@ -4,7 +4,6 @@ import random
 from dataclasses import dataclass, field
 from typing import Any
 
-from zendo_rl.core.chat import THINK_OPEN, split_reasoning
 from zendo_rl.core.prompts import Prompt, Prompter
 from zendo_rl.core.trajectory import OUT_OF_CONTEXT, Reply, Tokens
 from zendo_rl.models.sampling import Sampling
@@ -47,7 +46,7 @@ class ModelPlayer:
             self._rngs[play_id] = random.Random(play_id)
         draft = self._drafts[play_id] = _Draft(observation, prompt, list(prompt.ids))
         if sampling.thinking:
-            draft.ids += [] if self.chat.opens_reasoning else self.chat.encode(f"{THINK_OPEN}\n")
+            draft.ids += self.chat.reasoning_opening
             stop_ids = self.chat.stop_ids | {self.chat.think_close}
             self.sampler.submit(
                 Request(
@@ -79,7 +78,9 @@ class ModelPlayer:
             draft.logprobs += request.logprobs
             draft.supports.update(zip(positions, request.supports))
             draft.cut |= last not in request.stop_ids
-            if draft.answer_start is None and last not in self.chat.stop_ids:
+            # In gpt-oss, the token that ends the reasoning also ends an answer.
+            goes_on = last == self.chat.think_close or last not in self.chat.stop_ids
+            if draft.answer_start is None and goes_on:
                 draft.ids += self.chat.after_reasoning(closed=not draft.cut)
                 self._start_answer(request.play_id, draft)
             else:
@@ -89,9 +90,7 @@ class ModelPlayer:
     def _reply(self, draft: _Draft) -> Reply:
         ids, start = draft.ids, len(draft.prompt.ids)
         end = len(ids) - (ids[-1] in self.chat.stop_ids)
-        # Some templates open the reasoning even with thinking off. What is cut inside it is only a draft.
-        opened = THINK_OPEN if self.chat.opens_reasoning and draft.cut else ""
-        reasoning, answer = split_reasoning(opened + self.chat.decode(ids[start:end]))
+        reasoning, answer = self.chat.read(ids[start:end], draft.cut)
         if draft.answer_start is None:  # it ended its turn while still reasoning
             reasoning, answer = reasoning or answer, ""
         tokens = Tokens(ids, draft.positions, draft.logprobs, draft.answer_start or len(ids), draft.supports)

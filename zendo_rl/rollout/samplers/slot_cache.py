@@ -106,6 +106,10 @@ class SlotCache(Slots):
         stored[self._rows_B[:, None], :, self._positions_BW] = new_BHWD.transpose(1, 2)
         return stored[self._rows, :, : self._seen]
 
+    def get_seq_length(self, layer: int = 0) -> int:
+        """Rows have no length in common. Llama 4 asks, for a scale that is 1 within its first chunk."""
+        return 0
+
     def get_conv_state(self, layer: int, state_idx: int = 0) -> None:
         """None makes the layer call `update_conv_state`, and not change a gathered copy in place."""
 

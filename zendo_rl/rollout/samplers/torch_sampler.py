@@ -43,9 +43,9 @@ class TorchSampler(RowSampler):
         super().__init__(model, sampling, capacity)
         config = self.model.config
         if others := set(getattr(config, "layer_types", None) or ()) - _LAYER_TYPES:
-            raise UserError(f"the torch sampler lacks {config.model_type}'s {min(others)} layers: use vLLM")
+            raise UserError(f"the torch sampler lacks {config.model_type}'s {min(others)} layers")
         if chunk := getattr(config, "attention_chunk_size", None):  # within the first, attention is plain
-            self.context_length = min(self.context_length, chunk)
+            self.context_length = min(self.context_length, chunk - 1)
         self._head = self.model.get_output_embeddings()
         self._cache = SlotCache(self.model.device, FIRST_GAME_SLOT)
 
@@ -120,8 +120,16 @@ class TorchSampler(RowSampler):
         """The whole model runs, since it may scale or cap its logits."""
         positions, mask = self._cache.begin(slots, lengths, len(tokens[0]))
         ids = torch.tensor(tokens, device=positions.device)
+        last = ids.new_tensor(
+            [ids.shape[1] - 1]
+        )  # given a number, Gemma 4 would replace our mask with a slice
         with self._head.register_forward_pre_hook(lambda _, inputs: inputs[0][wanted, -1:]):
             output = self.model(
-                ids, attention_mask=mask, position_ids=positions, cache=self._cache, use_cache=True
+                ids,
+                attention_mask=mask,
+                position_ids=positions,
+                cache=self._cache,
+                use_cache=True,
+                logits_to_keep=last,
             )
         return output.logits[:, 0].float()
