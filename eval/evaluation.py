@@ -181,6 +181,7 @@ class Evaluation:
                 "gap": gap,
                 "behaviour": diagnose(run)["all"],
             }
+        loader.unload()
         folder = str(loader.checkpoint.folder) if loader.checkpoint else None
         return {
             "name": name,

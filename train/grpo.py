@@ -37,12 +37,11 @@ from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rewards.weighted import build_rewards
 from zendo_rl.rollout.samplers.base import Sampler
 from zendo_rl.rollout.samplers.choice import torch_sampler
-from zendo_rl.rollout.samplers.vllm_sampler import check_vllm_sampling
 from zendo_rl.train.groups import Groups, Round
 from zendo_rl.train.ledger import Ledger, step_of
 from zendo_rl.train.logprobs import token_logprobs
 from zendo_rl.train.setup_stage import StageSetup
-from zendo_rl.train.vllm_rollouts import TrlVllmSampler
+from zendo_rl.train.vllm_rollouts import TrlVllmSampler, check_vllm_training
 
 
 class _AfterSave(TrainerCallback):
@@ -124,6 +123,7 @@ class GameTrainer(GRPOTrainer):
         model.train()
         if isinstance(sampler, TrlVllmSampler):
             sampler.wait_for_other_processes()
+            self.vllm_generation.sleep()
         return played
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Tensor]:
@@ -294,8 +294,7 @@ def rollout_sampling(setup: StageSetup, arguments: Any) -> Sampling:
 def grpo_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -> GameTrainer:
     stage, sampling = setup.stage, rollout_sampling(setup, arguments)
     if arguments.use_vllm:
-        check_vllm_sampling(sampling)
-        setup.start.check_text_only()
+        check_vllm_training(setup.start, sampling)
     return GameTrainer(
         groups=groups_for(setup, arguments),
         sampling=sampling,

@@ -4,8 +4,22 @@ from typing import Any
 
 from accelerate.utils import gather_object
 
+from zendo_rl.errors import UserError
+from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.sampling import Sampling
 from zendo_rl.rollout.collector import PlayId
 from zendo_rl.rollout.samplers.base import Request
+from zendo_rl.rollout.samplers.vllm_sampler import check_vllm_sampling
+
+
+def check_vllm_training(start: Checkpoint | None, sampling: Sampling) -> None:
+    if start:
+        start.check_text_only()
+        if start.adapter and (start.adapter["peft_type"] != "LORA" or start.adapter.get("lora_bias")):
+            raise UserError(f"TRL sends vLLM only LoRA adapters without biases, which {start.name} is not")
+        if start.quantised_by:
+            raise UserError(f"{start.name} is quantised, so TRL can't send its weights to vLLM")
+    check_vllm_sampling(sampling)
 
 
 class TrlVllmSampler:

@@ -159,3 +159,14 @@ def test_a_reply_is_read_as_the_family_writes_it(name, thinking, written):
     ((_, reply),) = player.answers() or player.answers()
     assert (reply.reasoning, reply.text, reply.cut) == ("hm" * thinking, answer, False)
     assert (prompter.prompt(seen).ids + chat.reply(answer, "hm"))[:-1] == ids[:-1], "SFT teaches otherwise"
+
+
+def test_what_vllm_cannot_train_is_refused_before_the_stage_that_comes_first():
+    save_family("gemma3")
+    assert "text-only" in cli_error(*pipeline(lora={"rank": 2}, use_vllm=True))
+    assert not Path("run/sft").exists()
+
+
+def test_playing_an_untrained_model_says_why_it_is_slow(capsys):
+    cli(*collecting(save_family("llama"), "torch"), "--max-answer-tokens", 2)
+    assert "no record of training" in capsys.readouterr().err

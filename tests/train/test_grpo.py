@@ -174,6 +174,9 @@ class FakeGeneration:
         self.model.load_state_dict(self.trained.state_dict())
         self.syncs += 1
 
+    def sleep(self):
+        del self.model
+
     def generate(self, prompts, images, num_generations):
         from zendo_rl.models.sampling import Sampling
         from zendo_rl.rollout.samplers.base import Request
@@ -203,7 +206,7 @@ class FakeGeneration:
 
 def test_vllm_rollouts_sync_weights_and_feed_the_mismatch_correction(trained, monkeypatch):
     monkeypatch.setattr("trl.trainer.grpo_trainer.VLLMGeneration", FakeGeneration)
-    monkeypatch.setattr(grpo, "check_vllm_sampling", lambda _: None)
+    monkeypatch.setattr(grpo, "check_vllm_training", lambda *_: None)
     trainer = trainer_for(
         trained / "sft", use_vllm=True, max_steps=2, learning_rate=1e-3, per_device_train_batch_size=4
     )

@@ -11,7 +11,7 @@ from accelerate import PartialState
 from zendo_rl.core.records import Record
 from zendo_rl.core.seeding import digest
 from zendo_rl.data.mixing import load_mix, shares_of, split_mix
-from zendo_rl.errors import UserError, located, note, require_extra
+from zendo_rl.errors import UserError, located, note
 from zendo_rl.eval.collect import collect_run, run_header
 from zendo_rl.files import locked, read_text, read_yaml
 from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
@@ -28,6 +28,7 @@ from zendo_rl.tasks import dev_games, task_for
 from zendo_rl.train.arguments import trainer_arguments
 from zendo_rl.train.recipe import STUDENT, TINY, Recipe, Stage
 from zendo_rl.train.stage import train_stage
+from zendo_rl.train.vllm_rollouts import check_vllm_training
 
 
 @dataclass
@@ -59,13 +60,23 @@ class Pipeline:
             stage = self.recipe.stages[name]
             trainer_arguments(stage, self.folder(name), parameters=0)
             if stage.trainer.get("use_vllm"):
-                require_extra("vllm", "vllm")
+                self._check_for_vllm(stage)
         if PartialState().is_main_process:
             for name in self.recipe.stages:
                 StageFolder(self.folder(name)).replacement.recover()
         PartialState().wait_for_everyone()
         for name in names:
             self._check_outputs(self.recipe.stages[name])
+
+    def _check_for_vllm(self, stage: Stage) -> None:
+        """By the model and the settings that it will inherit."""
+        changes = stage.sampling
+        while stage.start:
+            stage = self.recipe.stages[stage.start]
+            changes = stage.sampling | changes
+        exists = stage.model != TINY and not self._is_stage(stage.model)
+        first = Checkpoint(stage.model, weights=False) if exists else None
+        check_vllm_training(first, (first.card if first else Card()).sampling.updated(changes))
 
     def _check_outputs(self, stage: Stage) -> None:
         folder, dev_file = self.folder(stage.name), self.dev_file(stage.name)

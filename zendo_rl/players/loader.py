@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from zendo_rl.core.seeding import digest
-from zendo_rl.errors import UserError
+from zendo_rl.errors import UserError, note
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.dialects.base import Dialect, conversation
 from zendo_rl.game.prior import Prior
@@ -227,7 +227,18 @@ class PlayerLoader:
     @cached_property
     def _loaded(self) -> Loaded:
         assert self.checkpoint
+        if not self.checkpoint.card.games:
+            note(
+                f"{self.checkpoint.label} has no record of training here. An untrained model may write "
+                f"{self.sampling.max_answer_tokens} tokens at every turn, which is slow: try few games "
+                "first, or lower --max-answer-tokens"
+            )
         return load_backend(self.checkpoint, self.backend, self.sampling, self.spec.concurrency)
+
+    def unload(self) -> None:
+        """Make room for another model. This one would be loaded again to play."""
+        if loaded := vars(self).pop("_loaded", None):
+            loaded.close()
 
     def player(self, prior: Prior) -> Player:
         """`prior` is what a scripted player may know. Checks know only its public part."""

@@ -108,6 +108,7 @@ class LineupStudy:
                 except UserError as error:  # one arm's empty balance is no reason to stop the others
                     note(f"{name}: {error}")
                     troubles.append(f"{name}: {error}")
+                loader.unload()
                 if recorded_header(self._path(name)) and not (troubles and self._is_stale(name, loader)):
                     runs[name] = RunFile(self._path(name))
             if runs:

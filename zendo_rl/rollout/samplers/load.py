@@ -13,6 +13,7 @@ from zendo_rl.rollout.samplers.base import BranchingSampler
 class Loaded(NamedTuple):
     precision: str
     sampler: Callable[[], BranchingSampler]
+    close: Callable[[], None] = lambda: None
 
 
 def load_backend(
@@ -49,7 +50,7 @@ def load_backend(
         sampler = VllmSampler(checkpoint.base.name, adapter, rank, sampling, games)
         if probe:
             sampler.check(probe, f"vLLM, on {checkpoint.name} ({checkpoint.architecture}),")
-        return Loaded(str(checkpoint.text_config.get("dtype", "auto")), lambda: sampler)
+        return Loaded(str(checkpoint.text_config.get("dtype", "auto")), lambda: sampler, sampler.close)
     from zendo_rl.models.torch_model import load_for_play, own_probe, torch_precision
     from zendo_rl.rollout.samplers.choice import games_at_once, torch_sampler
 

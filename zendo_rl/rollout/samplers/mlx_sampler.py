@@ -1,17 +1,29 @@
 """Many games at once on MLX, with each game's cache kept between turns."""
 
+import copy
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from itertools import batched
 from typing import Any
 
 import mlx.core as mx
 from mlx_lm.generate import BatchGenerator, StopSequences
-from mlx_lm.sample_utils import apply_top_k, apply_top_p
+from mlx_lm.models.cache import make_prompt_cache
 
 from zendo_rl.core.trees import padded
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.rollout.collector import PlayId
 from zendo_rl.rollout.samplers.base import Branches, Request, by_stem
+from zendo_rl.rollout.samplers.mlx_tokens import Chooser
+
+_PREFIXES = 3  # system prompts, one for each world in play
+
+
+def _cache_after(model: Any, prefix: tuple[int, ...]) -> Any:
+    cache = make_prompt_cache(model)
+    model(mx.array([prefix]), cache=cache)
+    mx.eval([layer.state for layer in cache])
+    return cache
 
 
 class MlxSampler:
@@ -23,6 +35,8 @@ class MlxSampler:
         self._generator = BatchGenerator(model, completion_batch_size=capacity, prefill_batch_size=capacity)
         self._requests: dict[int, Request] = {}
         self._caches: dict[PlayId, tuple[list[int], Any]] = {}
+        self._cache_after = lru_cache(_PREFIXES)(partial(_cache_after, model))
+        self._chooser = Chooser(sampling)
 
     def likeliest_next(self, prompts: Sequence[Branches]) -> list[list[int]]:
         tokens: list[int] = []
@@ -38,15 +52,17 @@ class MlxSampler:
 
     def submit(self, request: Request) -> None:
         read, cache = self._caches.pop(request.play_id, ([], None))
-        if len(request.prompt) <= len(read) or request.prompt[: len(read)] != read:
-            read, cache = [], None
+        if not 0 < len(read) < len(request.prompt) or request.prompt[: len(read)] != read:
+            read = request.prompt[: request.shared]
+            cache = copy.deepcopy(self._cache_after(tuple(read))) if read else None
         temperature = request.temperature_under(self.sampling)
         plain = not (temperature or self.sampling.presence_penalty or request.constraint)
         (uid,) = self._generator.insert(
             [request.prompt[len(read) :]],
             max_tokens=[request.max_tokens],
             caches=[cache],
-            samplers=[None if plain else _Chooser(request, self.sampling)],
+            samplers=[None if plain else self._chooser],
+            logits_processors=[[] if plain else [self._chooser.row_for(request)]],
             stop_sequences=[StopSequences([[token] for token in request.stop_ids])],
         )
         self._requests[uid] = request
@@ -64,40 +80,3 @@ class MlxSampler:
 
     def release(self, play_id: PlayId) -> None:
         self._caches.pop(play_id, None)
-
-
-class _Chooser:
-    """Draws as the torch sampler does, so a seed gives the same games on both."""
-
-    def __init__(self, request: Request, sampling: Sampling) -> None:
-        self.request, self.sampling = request, sampling
-        self.chosen: list[int] = []
-
-    def __call__(self, logits: Any) -> Any:
-        request, sampling = self.request, self.sampling
-        if len(self.chosen) >= request.max_tokens or (self.chosen and self.chosen[-1] in request.stop_ids):
-            return mx.array([0], mx.uint32)  # mlx-lm samples one token ahead, and drops it
-        logits = logits.astype(mx.float32)
-        if sampling.presence_penalty and self.chosen:
-            logits = logits.at[:, mx.array(sorted(set(self.chosen)))].subtract(sampling.presence_penalty)
-        if request.constraint:
-            allowed = mx.zeros(logits.shape[1]).at[mx.array(request.constraint.allowed())].add(1)
-            logits = mx.where(allowed, logits, -mx.inf)
-        temperature = request.temperature_under(sampling)
-        token = self._draw(logits / temperature) if temperature else logits.argmax(-1)
-        self.chosen.append(token.item())
-        if request.constraint:
-            request.constraint.advance(self.chosen[-1])
-        return token
-
-    def _draw(self, logits: Any) -> Any:
-        if 0 < self.sampling.top_k < logits.shape[1]:
-            logits = apply_top_k(logits, self.sampling.top_k)
-        if self.sampling.top_p < 1:
-            logits = apply_top_p(logits - mx.logsumexp(logits), self.sampling.top_p)
-        chances = mx.softmax(logits, axis=-1)
-        chances = mx.where(chances < self.sampling.min_p * chances.max(), 0, chances)
-        running = chances.cumsum(-1)
-        return (
-            (running >= (1 - self.request.rng.random()) * running.max() * (1 - 1e-6)) & (chances > 0)
-        ).argmax(-1)

@@ -32,6 +32,10 @@ class VllmSampler:
         self.context_length: int = self._llm.llm_engine.model_config.max_model_len
         self._waiting: list[Request] = []
 
+    def close(self) -> None:
+        """An engine takes most of the GPU, and another can't start beside it."""
+        self._llm.llm_engine.engine_core.shutdown()
+
     def check(self, probe: Probe, who: str) -> None:
         from vllm import SamplingParams
 
