@@ -18,6 +18,7 @@ from statistics import fmean
 from typing import Any
 
 os.environ.setdefault("USE_HUB_KERNELS", "NO")  # transformers would download some
+os.environ.setdefault("ZENDO_CUDA_GRAPHS", "1")
 
 import stand_in
 import torch

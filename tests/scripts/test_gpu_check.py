@@ -6,6 +6,7 @@ from support import ROOT, SHAPES
 def gpu_check(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     monkeypatch.setenv("USE_HUB_KERNELS", "NO")
+    monkeypatch.setenv("ZENDO_CUDA_GRAPHS", "1")
     import gpu_check
 
     monkeypatch.setattr(gpu_check, "peak_memory", lambda: "unknown")

@@ -1,6 +1,6 @@
 """Which torch sampler plays a model, and how many games at once."""
 
-from importlib.util import find_spec
+import os
 from typing import Any
 
 import torch
@@ -38,7 +38,8 @@ def suits_graphs(model: Any) -> bool:
 
 
 def _uses_graphs(model: Any) -> bool:
-    return model.device.type == "cuda" and bool(find_spec("triton")) and suits_graphs(model)
+    """Only on request, until scripts/gpu_check.py has passed on a GPU."""
+    return os.environ.get("ZENDO_CUDA_GRAPHS") == "1" and model.device.type == "cuda" and suits_graphs(model)
 
 
 def torch_sampler(model: Any, sampling: Sampling, capacity: int) -> RowSampler:
