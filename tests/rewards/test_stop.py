@@ -6,6 +6,7 @@ from support import beliefs_of, dev_games, played
 
 from zendo_rl.core.trajectory import Reply
 from zendo_rl.errors import UserError
+from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.episode import Experiment, Malformed, Submit, Turn
 from zendo_rl.players.baselines import Bayes
 from zendo_rl.players.scientist import Scientist
@@ -108,6 +109,26 @@ def test_at_the_last_chance_even_a_blind_submission_beats_forfeiting():
     (submits,) = played(policy(RIVALS["repeat, then submit at the last moment"]), GAMES[:1])
     (stalls,) = played(policy(RIVALS["repeat one experiment"]), GAMES[:1])
     assert judged(submits).choice[-1] == pytest.approx(judged(stalls).choice[-1] + 1)
+
+
+def test_waiting_weight_scales_only_going_on_from_settled_evidence():
+    def guesses_then_dawdles(seen, _):
+        return Submit("true") if not seen.turns else "guess" if seen.spare_experiments < 2 else None
+
+    (trajectory,) = played(policy(guesses_then_dawdles), GAMES[:1])
+    early, *plain = judged(trajectory).choice
+    weighted = StopReward(waiting_weight=20)(trajectory, beliefs_of(trajectory)).choice
+    assert early < 0 and min(plain) < 0
+    assert weighted == pytest.approx([early, *(20 * value for value in plain)])
+
+
+@pytest.mark.parametrize("dialect", ["compact", "terse"])
+def test_a_rule_that_does_not_parse_was_still_a_choice_to_submit(dialect):
+    env = GAMES[0].start()
+    for text in ("submit and (", "["):
+        env.step(Reply(DIALECTS[dialect].read(text, GAMES[0].hidden.world)))
+    found = judged(trajectory := env.trajectory())
+    assert found.choice == [beliefs_of(trajectory)[0].top - 1, 0] and found.content == [-1, -1]
 
 
 def test_a_lucky_guess_earns_nothing():

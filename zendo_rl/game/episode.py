@@ -1,7 +1,7 @@
 """What a player sees and does in an episode: actions, turns and observations. Nothing here is hidden."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
 
 from zendo_rl.core.trajectory import Reply
@@ -31,6 +31,7 @@ class Submit:
 @dataclass(frozen=True, slots=True)
 class Malformed:
     reason: str
+    submits: bool = field(default=False, compare=False)  # it began as a submission
     kind: ClassVar[str] = "malformed"
 
 
@@ -82,6 +83,12 @@ class Turn:
     @property
     def won(self) -> bool:
         return isinstance(self.action, Submit) and self.example is None
+
+    @property
+    def chose_to_submit(self) -> bool:
+        """Also where its rule didn't parse."""
+        said = self.reply.action
+        return isinstance(said, Submit) or (isinstance(said, Malformed) and said.submits)
 
 
 class Observation(NamedTuple):

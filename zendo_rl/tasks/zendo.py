@@ -25,7 +25,7 @@ from zendo_rl.game.belief import Belief
 from zendo_rl.game.dealing import TrainingGames, deal
 from zendo_rl.game.dialects import DIALECTS
 from zendo_rl.game.env import ForcedSubmission, Game, ZendoTrajectory
-from zendo_rl.game.episode import Submit, Turn
+from zendo_rl.game.episode import Turn
 from zendo_rl.game.prior import TIERS, Prior
 from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.game.prompter import ZendoPrompter
@@ -202,7 +202,7 @@ class ZendoTask(StageTask):
         for number, (turn, seen, belief) in enumerate(
             zip(trajectory.turns, trajectory.observations(), beliefs)
         ):
-            submits = isinstance(turn.reply.action, Submit)
+            submits = turn.chose_to_submit
             if submits or belief.top >= self._certain:
                 start = partial(ForcedSubmission, trajectory.game, seen)
                 forks.append(Fork(number, start, submits, is_promising=belief.top >= _WORTH_FORKING))

@@ -59,7 +59,7 @@ def _read(answer: str, world: World) -> Action:
             return Malformed("a scene is pieces in brackets")
         return Experiment(read_scene(",".join(_PIECE.findall(text)), world))
     except UserError as error:
-        return Malformed(str(error))
+        return Malformed(str(error), submits=line[1] != "[")
 
 
 _read_short = lru_cache(maxsize=1 << 17)(_read)
