@@ -136,7 +136,8 @@ def test_eval_and_studies_name_no_winner_where_a_backend_failed(monkeypatch):
 
     def outcome(player):
         games = lines(f"eval/{player['name']}.dev.jsonl")[1:]
-        return StageResult(player["sets"], {game["id"]: Result.of_record(game) for game in games}, 1.0, 1)
+        by_game = {game["id"]: Result.of_record(game) for game in games}
+        return StageResult(player["sets"], by_game, 1.0, 1, dict.fromkeys(by_game, 0))
 
     plan = SimpleNamespace(tiers=["T2"], games=60, seeds_of=lambda *_: [0, 1], start_of=lambda _: None)
     outcomes = {player["name"]: dict.fromkeys((0, 1), outcome(player)) for player in results["players"]}

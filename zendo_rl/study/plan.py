@@ -80,8 +80,8 @@ class Plan(Settings):
 
     @property
     def evaluated(self) -> list[str]:
-        """The arms, each after the stage that it starts from, since a gain is measured from there."""
-        return list(dict.fromkeys(name for arm in self.arms for name in reversed(self.lineage(arm)[:2])))
+        """The arms, each after the stages that it comes from, since a gain is measured from there."""
+        return list(dict.fromkeys(name for arm in self.arms for name in reversed(self.lineage(arm))))
 
     def seeds_of(self, *names: str) -> list[int]:
         primary = {*self.primary, *map(self.start_of, self.primary)}

@@ -17,6 +17,7 @@ from zendo_rl.study.plan import Plan
 from zendo_rl.study.registration import primary_design
 from zendo_rl.study.results import (
     StageResult,
+    counting_experiments,
     differences_by_seed,
     gap_across_seeds,
     read_stage_result,
@@ -86,7 +87,17 @@ def _comparison_row(plan: Plan, results: StageResults, first: str, second: str) 
         "Seeds": len(seeds),
         "Difference, points": _signed(difference),
         "Verdict": verdict,
+        "Difference, experiments": _more_experiments(plan, before, after),
     }
+
+
+def _more_experiments(plan: Plan, before: list[StageResult], after: list[StageResult]) -> str:
+    first, second = (list(map(counting_experiments, results)) for results in (before, after))
+    if not (by_seed := differences_by_seed(plan, first, second)):
+        return "-"
+    found = across_seeds(by_seed)
+    interval = ", ".join(f"{end:+.1f}" for end in t_interval(found) or ()) or "no interval"
+    return f"{found.estimate:+.1f} [{interval}]"
 
 
 def _stage_row(plan: Plan, name: str, results: list[StageResult]) -> Row:

@@ -13,6 +13,7 @@ from zendo_rl.eval.intervals import Estimate, satterthwaite
 from zendo_rl.eval.score import Result, Summary
 from zendo_rl.eval.seeds import between_seeds, paired_by_seed
 from zendo_rl.files import read_text
+from zendo_rl.game.episode import Experiment
 from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.rollout.runfile import RunFile
@@ -26,6 +27,7 @@ class StageResult(NamedTuple):
     by_game: dict[str, Result]  # on dev
     flops: float  # this and `games` leave out the stages before it
     games: int
+    experiments: dict[str, int]  # by game, on dev
 
 
 def evaluation_folder(plan: Plan, checkpoint: Checkpoint) -> Path:
@@ -41,11 +43,21 @@ def read_stage_result(plan: Plan, out: Path, name: str, seed: int) -> StageResul
     checkpoint = Checkpoint(folders(name))
     evaluation = evaluation_folder(plan, checkpoint)
     sets = json.loads(read_text(evaluation / RESULTS_FILE))["players"][0]["sets"]
-    by_game = {
-        game["id"]: Result.of_record(game) for game in RunFile(evaluation / sets["dev"]["file"]).records()
-    }
+    by_game, experiments = {}, {}
+    for game in RunFile(evaluation / sets["dev"]["file"]).records():
+        by_game[game["id"]] = Result.of_record(game)
+        experiments[game["id"]] = sum(turn["action"] == Experiment.kind for turn in game["turns"])
     before, after = Checkpoint(folders(start)).card if start else Card(), checkpoint.card
-    return StageResult(sets, by_game, after.flops - before.flops, after.games - before.games)
+    return StageResult(sets, by_game, after.flops - before.flops, after.games - before.games, experiments)
+
+
+def counting_experiments(result: StageResult) -> StageResult:
+    """With each finished game's experiments in place of its win."""
+    by_game = {
+        id: game if game.value is None else game._replace(value=result.experiments[id])
+        for id, game in result.by_game.items()
+    }
+    return result._replace(by_game=by_game)
 
 
 def differences_by_seed(
