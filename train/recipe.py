@@ -144,6 +144,12 @@ class Stage(Settings):
         return GameSettings.among(vars(self))
 
     @property
+    def own_dialect(self) -> str | None:
+        """None where it is inherited. Piece tokens serve the terse dialect alone."""
+        has_piece_tokens = not self.start and self.model == TINY and self.tiny.get("piece_tokens")
+        return self.dialect or ("terse" if has_piece_tokens else None)
+
+    @property
     def tier_weights(self) -> dict[str, float]:
         return self.tiers if isinstance(self.tiers, dict) else dict.fromkeys(self.tiers, 1.0)
 
@@ -302,7 +308,7 @@ def _manner(stage: Stage, earlier: dict[str, Stage]) -> tuple[str, Sampling]:
         known = stage.model in SHIPPED or Path(stage.model, CARD_FILE).is_file()
         card = Checkpoint(stage.model, weights=False).card if known else Card()
         dialect, sampling = card.dialect, card.sampling
-    return stage.dialect or dialect, sampling.updated(stage.sampling)
+    return stage.own_dialect or dialect, sampling.updated(stage.sampling)
 
 
 def _check_manner(stage: Stage, earlier: dict[str, Stage]) -> None:

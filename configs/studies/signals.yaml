@@ -1,86 +1,78 @@
-# Which traces teach, which signal cures haste, and what RL adds to a good start. Tiny model, T1-T4.
+# What does the stop reward add to the win, from a rash, a hasty and a dawdling start? Tiny model, T2.
 recipe:
   model: tiny
+  tiny: {model_type: qwen3, piece_tokens: true}
+  dialect: terse
   optimizer: muon
-  tiers: [T1, T2, T3, T4]
-  exclude: [withheld-tuning, unseen-pairs]
-  sampling: {max_answer_tokens: 48}
-  max_game_tokens: 352
-  per_device_train_batch_size: 8
-  gradient_accumulation_steps: 2
+  tiers: [T2]
+  sampling: {max_answer_tokens: 20}
+  max_game_tokens: 224
   wandb: false
   stages:
-    # Which traces teach? `scientist` is also the good start.
-    - &from-nothing
-      name: scientist
+    - name: base
       kind: sft
-      data: [{player: scientist, games: 16000}, {player: fallible, games: 2000}]
-      flops: 3.0e+12
+      data: [{player: scientist, games: 7000}, {player: fallible, games: 700}]
+      max_steps: 700
+      per_device_train_batch_size: 16
       learning_rate: 3e-3
+      weight_decay: 0.15
       warmup_steps: 30
-    - {<<: *from-nothing, name: bayes, data: [{player: bayes, games: 12000}]}
 
-    # From a good start.
-    - &sft
-      name: good-sft
+    # The three starts
+    - &spoil
+      name: hasty
       kind: sft
-      start: scientist
-      data: [{player: scientist, games: 6000}, {player: fallible, games: 700}]
+      start: base
+      data: [{player: hasty, games: 2600, wrong_submissions: imitate}]
+      max_steps: 160
+      per_device_train_batch_size: 16
       learning_rate: 1e-3
-    - <<: *sft
-      name: good-dagger
-      data: [{player: student, teacher: scientist, games: 1500}, {player: scientist, games: 4000}]
-    - &grpo
-      name: good-grpo
+    - name: rash
       kind: grpo
-      start: scientist
+      start: hasty
+      rewards: {per-experiment: -1}
+      max_steps: 8
+      num_generations: 8
+      per_device_train_batch_size: 24
+      gradient_accumulation_steps: 4
+      learning_rate: 5e-4
+      lr_scheduler_type: constant
+    - {<<: *spoil, name: dawdling, data: [{player: dawdling, games: 4000}], max_steps: 250}
+
+    # Each arm has the better of two learning rates, on training classes.
+    - &arm
+      name: rash-win
+      kind: grpo
+      start: rash
       rewards: {win: 1}
+      credit: decision
+      temperature: 0.7
       max_steps: 1000  # the budget ends it sooner
       num_generations: 8
       per_device_train_batch_size: 32
-      gradient_accumulation_steps: 4
-      learning_rate: 1e-4
-      lr_scheduler_type: constant
-      logging_steps: 2
-      save_steps: 10
+      gradient_accumulation_steps: 2
+      learning_rate: 4e-4
+      logging_steps: 1
+    - {<<: *arm, name: rash-win-flat, rewards: {win: 1, per-experiment: 0.02}, learning_rate: 1e-3}
+    - {<<: *arm, name: rash-win-stop, rewards: {win: 1, stop: 0.2}, learning_rate: 1e-3}
+    - {<<: *arm, name: hasty-win, start: hasty}
+    - {<<: *arm, name: hasty-win-stop, start: hasty, rewards: {win: 1, stop: 0.2}}
+    # At a lower temperature, this start would too seldom try submitting.
+    - &dawdling {<<: *arm, name: dawdling-win, start: dawdling, temperature: 1, learning_rate: 3e-4}
+    - <<: *dawdling
+      name: dawdling-win-stop
+      rewards: {win: 1, stop: {experiment_cost: 0.05, waiting_weight: 20}}
+      learning_rate: 6e-4
 
-    # From a hasty start.
-    - <<: *sft
-      name: hasty
-      data: [{player: hasty, games: 2600, wrong_submissions: imitate}]
-      max_steps: 160
-    - {<<: *sft, name: hasty-sft, start: hasty}
-    - {<<: *grpo, name: hasty-win, start: hasty, learning_rate: 2e-4}
-    - {<<: *grpo, name: hasty-stop, start: hasty, learning_rate: 2e-4, rewards: {stop: 1}}
-    - {<<: *grpo, name: hasty-win-stop, start: hasty, learning_rate: 2e-4, rewards: {win: 1, stop: 1}}
-
-    # Added after the primary result was known, to explain it. Both rewards afford about 35 steps.
-    - {<<: *grpo, name: hasty-win-35-steps, start: hasty, learning_rate: 2e-4, max_steps: 35}
-    - <<: *grpo
-      name: hasty-win-dear-stop
-      start: hasty
-      learning_rate: 2e-4
-      rewards: {win: 1, stop: {experiment_cost: 0.08}}
-
-arms: [scientist, bayes, good-sft, good-dagger, good-grpo, hasty-sft, hasty-win, hasty-stop, hasty-win-stop,
-       hasty-win-35-steps, hasty-win-dear-stop]
-flops: 1.0e+12
-primary: [hasty-win, hasty-win-stop]
+arms: [rash-win, rash-win-flat, rash-win-stop, hasty-win, hasty-win-stop, dawdling-win, dawdling-win-stop]
+flops: 1.5e+11
+primary: [rash-win, rash-win-stop]
 exploratory:
-  - [bayes, scientist]
-  - [hasty-sft, hasty-win]
-  - [hasty-sft, hasty-win-stop]
-  - [hasty-win, hasty-stop]
-  - [good-sft, good-grpo]
-  - [good-sft, good-dagger]
-  - [hasty-win-35-steps, hasty-win-stop]
-  - [hasty-win-stop, hasty-win-dear-stop]
-  - [hasty-win, hasty-win-dear-stop]
+  - [rash-win-flat, rash-win-stop]
+  - [hasty-win, hasty-win-stop]
+  - [dawdling-win, dawdling-win-stop]
 seeds: [1, 2, 3]
-primary_seeds: [4, 5]
-tiers: [T2, T3, T4]
-games_per_class: 8
-priors: [withheld-tuning, unseen-pairs, compositions]
-classes_per_prior: 40
+tiers: [T2]
+games_per_class: 6
 class_deviation: 0.15
-seed_deviation: 0.03
+seed_deviation: 0.05

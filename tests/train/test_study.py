@@ -37,6 +37,7 @@ def test_a_study_shares_stages_spends_equally_resumes_and_shows_amendments(train
     Path("plan.yaml").write_text(yaml.safe_dump(plan))
     report = cli("study", "plan.yaml", "--workers", 1)
     assert "| **primary** | rl - more | 2 |" in report and "Amendment" not in report
+    assert re.search(r"primary.* \| [+-]\d+\.\d \[[^|]*\] \|$", report, re.MULTILINE)  # in experiments
     for seed in (0, 1):
         base, more, rl = (
             Checkpoint(f"runs/plan/seed-{seed}/{name}").card.flops for name in ("base", "more", "rl")
@@ -100,9 +101,9 @@ def test_an_amendment_names_every_change_in_full():
     ("change", "same"),
     [
         ({"exploratory": []}, True),
-        ({"priors": []}, True),
-        ({"primary_seeds": []}, False),
-        ({"tiers": ["T2"]}, False),
+        ({"priors": ["unseen-pairs"]}, True),
+        ({"primary_seeds": [4]}, False),
+        ({"tiers": ["T3"]}, False),
         ({"games_per_class": 1}, False),
         ({"flops": 1e9}, False),
     ],
@@ -115,15 +116,16 @@ def test_which_amendments_touch_the_primary_comparison(change, same):
 
 
 def test_editing_a_file_that_the_plan_names_is_an_amendment():
-    content = load_plan("signals-short")[1].model_dump() | {"priors": ["mine.txt"]}
-    content["recipe"]["stages"][-1]["rewards"] = {"mine.py:reward": 1}
+    content = load_plan("signals")[1].model_dump() | {"priors": ["mine.txt"]}
+    (arm,) = (stage for stage in content["recipe"]["stages"] if stage["name"] == "rash-win-stop")
+    arm["rewards"] = {"mine.py:reward": 1}
     for color, reward in (("RED", 1), ("RED", 1), ("BLUE", 1), ("BLUE", 2)):
         Path("mine.txt").write_text(f"(exists x (= (color x) {color}))")
         Path("mine.py").write_text(f"reward = lambda episode, beliefs: {reward}")
         versions = register(Plan.parse(content), Path())
     planned, new_prior, new_reward = versions
     assert new_prior["changes"][0].startswith("`digests.priors.mine` was")
-    assert new_reward["changes"][0].startswith("`digests.stages.hasty-win-stop.mine.py:reward` was")
+    assert new_reward["changes"][0].startswith("`digests.stages.rash-win-stop.mine.py:reward` was")
     assert primary_design(planned) == primary_design(new_prior) != primary_design(new_reward)
 
 

@@ -78,7 +78,7 @@ class StageTask(Task, ABC):
         return before.model_copy(
             update={
                 **history,
-                "dialect": stage.dialect or before.dialect,
+                "dialect": stage.own_dialect or before.dialect,
                 "instructions": before.instructions if stage.instructions is None else stage.instructions,
                 "sampling": before.sampling.updated(stage.sampling),
                 "unknown_history": list(dict.fromkeys(gaps)),

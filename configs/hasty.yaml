@@ -1,10 +1,8 @@
-# Which signal teaches a hasty model to experiment until the evidence settles the rule?
-# The four arms start from one checkpoint, and differ only in their rewards.
+# A tiny model, and the same one made to commit too soon: the players on which the checks are measured.
 model: tiny
 optimizer: muon
 tiers: [T1, T2, T3, T4]
 sampling: {max_answer_tokens: 48}
-max_game_tokens: 352
 
 stages:
   - name: base
@@ -28,19 +26,3 @@ stages:
     per_device_train_batch_size: 8
     gradient_accumulation_steps: 2
     learning_rate: 1e-3
-
-  - &arm
-    name: win
-    kind: grpo
-    start: hasty
-    rewards: {win: 1}
-    max_steps: 40
-    num_generations: 8
-    per_device_train_batch_size: 24
-    gradient_accumulation_steps: 4
-    learning_rate: 2e-4
-    lr_scheduler_type: constant
-    logging_steps: 1
-  - {<<: *arm, name: stop, rewards: {stop: 1}}
-  - {<<: *arm, name: win-stop, rewards: {win: 1, stop: 1}}
-  - {<<: *arm, name: flat-bonus, rewards: {win: 1, per-experiment: 0.02}}
