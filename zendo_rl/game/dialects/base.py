@@ -1,10 +1,10 @@
 """What every dialect offers, and what they share."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Protocol
 
 from zendo_rl.core.chat import Message
-from zendo_rl.game.episode import Action, Choice, Observation, Turn
+from zendo_rl.game.episode import Action, Choice, Example, Malformed, Observation, SentBack, Submit, Turn
 from zendo_rl.game.rules import MAX_QUANTIFIER_DEPTH, MAX_TESTS
 from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.game.world import ATTRIBUTES, BASE_WORLD, World
@@ -76,3 +76,21 @@ Rules: true false (not R) (and R R) (or R R) (implies R R) (exists x0 R) (forall
 (= N N) (< N N) (<= N N) (> N N) (>= N N) (even N) (odd N) (bigger x0 x1) (distinct x0 x1){row_relations}
 V is a value, or (color x0) and its kin. N is a number, or (count x0 R). Two variables may name the same \
 piece. A rule nests at most {MAX_QUANTIFIER_DEPTH} quantifiers and holds at most {MAX_TESTS} tests."""
+
+
+def news(observation: Observation, write: Callable[[Example, World], str], with_faults: bool) -> str:
+    """What a growing conversation has not yet been told."""
+    world = observation.world
+    if not observation.turns:
+        heading = f"{world.max_pieces} {'ordered' if world.ordered else 'unordered'}"
+        return "\n".join([heading, *(write(seed, world) for seed in observation.seeds)])
+    turn = observation.turns[-1]
+    if isinstance(turn.action, Malformed):
+        return f"malformed: {turn.action.reason}" if with_faults else "malformed"
+    if isinstance(turn.action, SentBack):
+        return f"sent back: {turn.action.reason}"
+    if turn.example is None:
+        return "right" if turn.won else "refused"
+    if isinstance(turn.action, Submit):
+        return f"wrong\n{write(turn.example, world)}"
+    return "yes" if turn.example.label else "no"

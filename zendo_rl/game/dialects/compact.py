@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from zendo_rl.errors import UserError
-from zendo_rl.game.dialects.base import MAX_ANSWER_CHARACTERS, TOO_LONG, game_rules
+from zendo_rl.game.dialects.base import MAX_ANSWER_CHARACTERS, TOO_LONG, game_rules, news
 from zendo_rl.game.dialects.prose import find_action
 from zendo_rl.game.episode import (
     Action,
@@ -102,24 +102,8 @@ class CompactDialect:
         )
 
     def prompt(self, observation: Observation) -> str:
-        news = self._news(observation)
-        return f"{news}\n{observation.notice}" if observation.notice else news
-
-    def _news(self, observation: Observation) -> str:
-        world = observation.world
-        if not observation.turns:
-            heading = f"{world.max_pieces} {'ordered' if world.ordered else 'unordered'}"
-            return "\n".join([heading, *(write_example(seed, world) for seed in observation.seeds)])
-        turn = observation.turns[-1]
-        if isinstance(turn.action, Malformed):
-            return f"malformed: {turn.action.reason}"
-        if isinstance(turn.action, SentBack):
-            return f"sent back: {turn.action.reason}"
-        if turn.example is None:
-            return "right" if turn.won else "refused"
-        if isinstance(turn.action, Submit):
-            return f"wrong\n{write_example(turn.example, world)}"
-        return "yes" if turn.example.label else "no"
+        lines = [news(observation, write_example, with_faults=True), observation.notice]
+        return "\n".join(filter(None, lines))
 
     def write(self, action: Action, world: World) -> str:
         match action:

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from zendo_rl.errors import UserError
-from zendo_rl.game.dialects.base import MAX_ANSWER_CHARACTERS, TOO_LONG, game_rules
+from zendo_rl.game.dialects.base import MAX_ANSWER_CHARACTERS, TOO_LONG, game_rules, news
 from zendo_rl.game.dialects.compact import read_scene
 from zendo_rl.game.episode import (
     Action,
@@ -79,24 +79,10 @@ class TerseDialect:
         )
 
     def prompt(self, observation: Observation) -> str:
-        lines = [self._news(observation), LAST_CALL if observation.is_last_call else "", observation.notice]
+        # What was malformed would be many tokens that such a model can't read.
+        latest = news(observation, _write_example, with_faults=False)
+        lines = [latest, LAST_CALL if observation.is_last_call else "", observation.notice]
         return "\n".join(filter(None, lines))
-
-    def _news(self, observation: Observation) -> str:
-        world = observation.world
-        if not observation.turns:
-            heading = f"{world.max_pieces} {'ordered' if world.ordered else 'unordered'}"
-            return "\n".join([heading, *(_write_example(seed, world) for seed in observation.seeds)])
-        turn = observation.turns[-1]
-        if isinstance(turn.action, Malformed):
-            return "malformed"  # a reason would be many tokens that such a model can't read
-        if isinstance(turn.action, SentBack):
-            return f"sent back: {turn.action.reason}"
-        if turn.example is None:
-            return "right" if turn.won else "refused"
-        if isinstance(turn.action, Submit):
-            return f"wrong\n{_write_example(turn.example, world)}"
-        return "yes" if turn.example.label else "no"
 
     def write(self, action: Action, world: World) -> str:
         match action:
