@@ -1,13 +1,12 @@
 """On-policy distillation: SFT on the student's own games, towards the distributions that its task gives.
 
-The next round is played while this one trains, so the student that plays is up to two rounds old.
+Later rounds are played while this one trains, so the student that plays is a few rounds old.
 """
 
-import multiprocessing
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,27 +16,16 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 from trl import SFTTrainer
 
-from zendo_rl.core.task import Distillation, Round, Rounds
+from zendo_rl.core.task import Distillation
 from zendo_rl.errors import UserError
 from zendo_rl.rollout.samplers.torch_trees import check_full_attention, hidden_states
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.recipe import TINY
+from zendo_rl.train.rounds import rounds_ahead
 from zendo_rl.train.setup_stage import StageSetup
 
 _LABEL_WEIGHT = 16  # of an example's label, in features of the belief
-
-_rounds: Rounds  # in the process that plays
-
-
-def _open_rounds(open_rounds: Callable[[int, bool], Rounds], rows: int, bf16: bool) -> None:
-    global _rounds
-    if not torch.accelerator.is_available():
-        torch.set_num_threads(1)
-    _rounds = open_rounds(rows, bf16)
-
-
-def _play_round(number: int, weights: dict[str, np.ndarray]) -> Round:
-    return _rounds.play(number, {name: torch.from_numpy(array) for name, array in weights.items()})
+_ROUNDS_A_START = 1 << 32
 
 
 def _unwrapped(model: Any) -> Any:
@@ -74,24 +62,22 @@ class DistilTrainer(SFTTrainer):
             for layer in self._compiled:
                 del layer.forward
 
-    def _request(self, pool: ProcessPoolExecutor, number: int) -> Future[Round]:
+    def _student_weights(self) -> dict[str, np.ndarray]:
         stage = self._setup.stage
         knows_nothing = not self.state.global_step and not stage.start and stage.model == TINY
         trained = [] if knows_nothing else self.model.named_parameters()
-        weights = {
+        return {
             name: weight.detach().cpu().numpy().copy() for name, weight in trained if weight.requires_grad
         }
-        return pool.submit(_play_round, number, weights)
 
     def _endless_batches(self) -> Generator[dict[str, Any]]:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            opened = self._teaching.open_rounds, self.args.train_batch_size, self.args.bf16
-            pool.submit(_open_rounds, *opened).result()
-            # Numbered by the step, so that a resumed run deals no game again.
-            coming = self._request(pool, 2 * self.state.global_step)
-            while True:
-                round = coming.result()
-                coming = self._request(pool, 2 * self.state.global_step + 1)
+        device = (
+            str(self.args.device) if self._settings.processes == 1 else "cpu"
+        )  # several would queue for it
+        opener = partial(self._teaching.open_rounds, self.args.train_batch_size, device)
+        first = self.state.global_step * _ROUNDS_A_START  # so that a resumed run deals no game again
+        with closing(rounds_ahead(opener, self._student_weights, first, self._settings.processes)) as rounds:
+            for round in rounds:
                 self._ledger.add(round.rules, round.games, round.tokens_read)
                 self._round_metrics = round.metrics
                 yield from round.batches

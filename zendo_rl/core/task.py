@@ -91,8 +91,8 @@ class Rounds(Protocol):
 
 
 class Distillation(NamedTuple):
-    # Called in a process of its own, with the rows in a batch and whether to use bf16.
-    open_rounds: Callable[[int, bool], Rounds]
+    # Called in a process of its own, with the rows in a batch and the device to play on.
+    open_rounds: Callable[[int, str], Rounds]
     token_losses: Mapping[str, float]  # the weight of each, by the name that trees give it
     belief_features: int
     rules: Rules  # that any round may teach

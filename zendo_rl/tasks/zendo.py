@@ -233,6 +233,6 @@ class ZendoTask(StageTask):
         return transcript(trajectory)
 
 
-def _open_rounds(stage: Stage, folder: Path, start: str, rows_per_batch: int, bf16: bool) -> ZendoRounds:
+def _open_rounds(stage: Stage, folder: Path, start: str, rows_per_batch: int, device: str) -> ZendoRounds:
     task = ZendoTask(stage, folder, Checkpoint(start))
-    return ZendoRounds(task.setup, task.curriculum, task.prompter, rows_per_batch, bf16)
+    return ZendoRounds(task.setup, task.curriculum, task.prompter, rows_per_batch, device)

@@ -21,8 +21,9 @@ from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.episode import Malformed
 from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.world import World
-from zendo_rl.models.hardware import torch_device
+from zendo_rl.models.hardware import uses_bf16
 from zendo_rl.models.sampling import Sampling
+from zendo_rl.models.torch_model import weightless_model
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
@@ -54,12 +55,13 @@ class ZendoRounds:
         curriculum: Curriculum,
         prompter: ZendoPrompter,
         rows_per_batch: int,
-        bf16: bool,
+        device: str,
     ) -> None:
         assert setup.stage.distil
         self.setup, self.settings, self.rows_per_batch = setup, setup.stage.distil, rows_per_batch
         self.curriculum, self.prompter = curriculum, prompter
-        self._student = setup.load_model(bf16).to(torch_device(), torch.bfloat16 if bf16 else None).eval()
+        bf16 = uses_bf16(weightless_model(setup.start).num_parameters(), "sft")
+        self._student = setup.load_model(bf16).to(device, torch.bfloat16 if bf16 else None).eval()
         self._annotator = cache(self._new_annotator)
         self._checked: set[tuple[str, World]] = set()
 
