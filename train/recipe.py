@@ -82,6 +82,7 @@ class Distil(Signals):
     variants: int = Field(default=3, ge=0)  # of each game, with the values renamed
     shuffled: float = Field(default=0.6, ge=0, le=1)  # the share of variants whose experiments are reordered
     row_tokens: int = Field(default=176, ge=16)
+    processes: int = Field(default=1, ge=1)  # that play, beside the trainer
     compile: bool = False  # every batch has one shape, so each layer compiles once; needs a C++ compiler
 
     @model_validator(mode="after")
@@ -327,6 +328,14 @@ def _notes_on_unused(stages: dict[str, Stage], origins: dict[str, dict[str, _Ori
     unused = {
         name: {found.key: found for found in unused_keys(stage.flat())} for name, stage in stages.items()
     }
+
+    def is_flag(name: str, key: str) -> bool:
+        return key in origins[name] and origins[name][key].flag
+
+    def yields_to_flag(name: str, key: str) -> bool:
+        """In this stage, a flag replaces the key or sets it aside."""
+        return is_flag(name, unused[name][key].cause if key in unused[name] else key)
+
     for name, stage in stages.items():
         for key, cause, why in unused[name].values():
             origin = origins[name].get(key) or (
@@ -335,14 +344,12 @@ def _notes_on_unused(stages: dict[str, Stage], origins: dict[str, dict[str, _Ori
             if not origin or not stage.flat()[key]:
                 continue
             problem = f"stage {name}: {key} has no effect {why}"
-            used = [origins[other].get(key) for other in stages if key not in unused[other]]
-            is_replaced_by_flag = origin == _Origin(False, None) and any(o and o.flag for o in used)
-            if origin in used or is_replaced_by_flag:
+            if any(origins[other].get(key) == origin and key not in unused[other] for other in stages):
                 if key == "exclude":
                     yield problem
-            elif not origin.flag and cause in origins[name] and origins[name][cause].flag:
+            elif not origin.flag and is_flag(name, cause):
                 yield problem
-            else:
+            elif origin != _Origin(False, None) or not any(yields_to_flag(other, key) for other in stages):
                 raise UserError(problem)
 
 

@@ -199,7 +199,7 @@ def test_shipped_recipes_pass_a_dry_run(path):
         "--dry-run",
         *(("--model", "tiny") if "smollm2" in path.stem else ()),
     )
-    assert re.search(r"submit (\(|exists )", shown) and "total: " in shown
+    assert re.search(r"submit (\(|.* [A-Z]+)", shown) and "total: " in shown
     assert not list(Path().iterdir())
 
 
@@ -406,4 +406,6 @@ def test_an_exclusion_added_later_is_inherited(trained):
     assert "forall-2-or" not in {game["family"] for game in lines("third/sft/traces-1.jsonl")[1:]}
     assert Checkpoint("third/sft").card.excluded == Checkpoint("second/sft").card.excluded != []
     with pytest.raises(SystemExit, match="which this stage reads"):
-        run_script("sft", *brief, "--traces", "third/sft/traces-1.jsonl", "--out", "third", "--overwrite")
+        run_script(
+            "sft", *brief[:-2], "--traces", "third/sft/traces-1.jsonl", "--out", "third", "--overwrite"
+        )
