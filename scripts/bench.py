@@ -17,12 +17,13 @@ from zendo_rl.models.checkpoint import Checkpoint
 
 # Each row's module and goal: a ratio to its peer, or for the engine a figure, which then stands as the peer.
 ROWS = {
-    "rollout-lockstep": ("rollouts", 15),
-    "rollout-continuous": ("rollouts", 2),
+    "rollout-lockstep": ("rollouts", 6),
+    "rollout-continuous": ("rollouts", 6),
     "rollout-smollm2": ("rollouts", 3),
-    "grpo-step": ("training", 4),
-    "sft": ("training", 2),
-    "mlx": ("rollouts", 5),
+    "grpo-step": ("training", 8),
+    "sft": ("training", 3),
+    "mlx": ("rollouts", 10),
+    "hosted": ("hosted", 1 / 1.1),
     "experiments": ("engine", 20_000),
     "scientist": ("engine", 1000),
     "verdict": ("engine", 1),
@@ -68,9 +69,8 @@ def main() -> None:
     names = arguments.rows or list(ROWS)
     if unknown := set(names) - ROWS.keys():
         raise UserError(f"unknown row {min(unknown)}")
-    checkpoint = (
-        trained_tiny_model(arguments.checkpoint) if any(ROWS[name][0] != "engine" for name in names) else None
-    )
+    needs_model = any(ROWS[name][0] in ("rollouts", "training") for name in names)
+    checkpoint = trained_tiny_model(arguments.checkpoint) if needs_model else None
     rows = {name: measure(name, checkpoint) for name in names}
     if arguments.json:
         print(json.dumps(rows))
