@@ -17,6 +17,8 @@ from zendo_rl.rollout.samplers.base import Branches, BranchingSampler, Request
 
 _FIRST_DRAWS = 16
 _EXAMPLES_AT_ONCE = 4
+_LEAD = 0.75  # of the draws that pass
+_TURNS_AFTER_A_MISS = 6
 _MOST_REFUTATIONS = 3  # that are counted, to rank guesses when none passes and one must be submitted
 
 
@@ -39,6 +41,12 @@ class Notes:
         verdicts = self.verdicts.setdefault(rule, {})
         return sum(verdicts.get(scene, label) != label for scene, label in evidence)
 
+    def is_sure(self) -> bool:
+        """One passing guess leads the rest, and after a miss it has looked further."""
+        passing = [guess.draws for guess in self.guesses() if not guess.refuted]
+        just_missed = any(isinstance(turn.action, Submit) for turn in self.seen.turns[-_TURNS_AFTER_A_MISS:])
+        return bool(passing) and passing[0] >= _LEAD * sum(passing) and not just_missed
+
     def guesses(self) -> list[Guess]:
         """The best first."""
         evidence = list(set(self.seen.evidence))
@@ -55,7 +63,10 @@ class Guesser:
 
     def think(self, games: Sequence[Notes]) -> None:
         """Each round draws more guesses, and hotter, for the games in which none has passed yet."""
-        for size, temperature in _rounds(self.sampling):
+        rounds = _rounds(self.sampling)
+        for number, (size, temperature) in enumerate(rounds, 1):
+            if 1 < number == len(rounds):  # another experiment costs less than the largest round
+                games = [notes for notes in games if notes.must_submit]
             self._draw(games, size, temperature)
             self._check(games, until=1)
             games = [notes for notes in games if all(guess.refuted for guess in notes.guesses())]

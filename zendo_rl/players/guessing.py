@@ -1,6 +1,6 @@
 """Guess, then check: a model that wants to submit first looks for a rule that passes its own check.
 
-If it finds none, it goes on experimenting while it can.
+If it finds none, or rivals, it goes on experimenting while it can.
 """
 
 import random
@@ -87,7 +87,7 @@ class GuessingPlayer:
             if reply.guesses and reply.action != (best := Submit(reply.guesses[0].rule)):
                 text = self.guesser.prompter.dialect.write(best, notes.seen.world)
                 reply = replace(reply, action=best, text=text, cut=False, tokens=None)
-            if notes.must_submit or (reply.guesses and not reply.guesses[0].refuted):
+            if notes.must_submit or notes.is_sure():
                 answers.append((play_id, reply))
             else:
                 self._doubted[play_id] = reply
