@@ -237,7 +237,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--tiers", type=tiers, action=_AddTiers)
     parser.add_argument("--first", type=positive, help="games of each tier")
     parser.add_argument(
-        "--priors", nargs="*", action="extend", help="default: the shipped ones, but for withheld-final"
+        "--priors",
+        nargs="*",
+        action="extend",
+        help="default: the shipped held-out ones that aren't for a final figure",
     )
     parser.add_argument("--world", type=Path, help="the world of those priors' rules")
     parser.add_argument("--classes", type=positive, default=60, help="at most so many of each prior")
