@@ -23,7 +23,8 @@ stages:
 
   - name: grpo
     start: sft
-    rewards: {win: 1}
+    rewards: {win: 1}  # from a start that submits too soon to win, add stop: 0.2
+    credit: decision
     max_steps: 200
     num_generations: 8
     per_device_train_batch_size: 4

@@ -46,13 +46,13 @@ def measure(name: str, checkpoint: Checkpoint | None) -> dict[str, Any]:
 
 
 def trained_tiny_model(given: str | None) -> Checkpoint:
-    default = Path("runs/quickstart/sft")
+    default = Path("runs/bench/sft")
     if not given and not (default / "zendo.json").exists():
         from zendo_rl.pipeline.run import Pipeline
         from zendo_rl.train.recipe import load_recipe
 
         print(f"{default} is missing, so it is made first.", file=sys.stderr)
-        pipeline = Pipeline(load_recipe(None, {}), default.parent)
+        pipeline = Pipeline(load_recipe("bench", {}), default.parent)
         pipeline.check(["sft"])
         pipeline.run("sft")
     return Checkpoint(given or default)
@@ -63,7 +63,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: all of {', '.join(ROWS)}")
-    parser.add_argument("--checkpoint", help="a trained tiny model (default: the quick start's SFT stage)")
+    parser.add_argument("--checkpoint", help="a trained tiny model (default: that of configs/bench.yaml)")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     names = arguments.rows or list(ROWS)

@@ -35,6 +35,7 @@ recipe:
       kind: grpo
       start: scientist
       rewards: {win: 1}
+      credit: decision
       max_steps: 1000  # the budget ends it sooner
       num_generations: 8
       per_device_train_batch_size: 4
@@ -54,17 +55,17 @@ recipe:
       warmup_steps: 0
     - {<<: *sft, name: hasty-sft, start: hasty, learning_rate: 1e-4}
     - {<<: *grpo, name: hasty-win, start: hasty, learning_rate: 2e-5}
-    - {<<: *grpo, name: hasty-stop, start: hasty, learning_rate: 2e-5, rewards: {stop: 1}}
-    - {<<: *grpo, name: hasty-win-stop, start: hasty, learning_rate: 2e-5, rewards: {win: 1, stop: 1}}
+    - {<<: *grpo, name: hasty-win-flat, start: hasty, learning_rate: 2e-5, rewards: {win: 1, per-experiment: 0.02}}
+    - {<<: *grpo, name: hasty-win-stop, start: hasty, learning_rate: 2e-5, rewards: {win: 1, stop: 0.2}}
 
-arms: [scientist, bayes, good-sft, good-dagger, good-grpo, hasty-sft, hasty-win, hasty-stop, hasty-win-stop]
+arms: [scientist, bayes, good-sft, good-dagger, good-grpo, hasty-sft, hasty-win, hasty-win-flat, hasty-win-stop]
 flops: 1.0e+17
 primary: [hasty-win, hasty-win-stop]
 exploratory:
   - [bayes, scientist]
   - [hasty-sft, hasty-win]
   - [hasty-sft, hasty-win-stop]
-  - [hasty-win, hasty-stop]
+  - [hasty-win-flat, hasty-win-stop]
   - [good-sft, good-grpo]
   - [good-sft, good-dagger]
 seeds: [1, 2, 3]

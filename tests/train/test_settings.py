@@ -135,6 +135,15 @@ def test_exponents_train_in_any_key():
     assert read_yaml(Path("runs/brief/grpo/config.json"))["rms_norm_eps"] == 1e-5
 
 
+def test_piece_tokens_bring_the_terse_dialect_to_a_new_tiny_model_alone():
+    def dialects(**flags):
+        return [stage.own_dialect for stage in load_recipe("quickstart", flags).stages.values()]
+
+    assert dialects() == ["terse", None]
+    assert dialects(dialect="compact") == ["compact", "compact"]
+    assert dialects(model="Qwen/Qwen3.5-2B") == [None, None]
+
+
 def test_no_is_a_save_strategy():
     assert stages(more="save_strategy: no\n")["sft"].trainer["save_strategy"] == "no"
 
