@@ -56,7 +56,7 @@ class Ledger(TrainerCallback):
         """The card is written last and whole, so its presence marks a complete checkpoint."""
         if self._base_digest:
             write_whole(folder / BASE_FILE, self._base_digest)
-        write_whole(folder / CARD_FILE, self.card.with_rules(self._rules).model_dump_json(indent=1))
+        write_whole(folder / CARD_FILE, self.card.with_rules(self._rules).model_dump_json())
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.tokens_by_step:

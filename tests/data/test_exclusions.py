@@ -7,6 +7,7 @@ import pytest
 from datasets import load_from_disk
 from support import cli, cli_error, cli_json, lines, write_lines
 
+from zendo_rl.core.seeding import stream
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.traces import TraceFilter, read_traces
 from zendo_rl.game.prior import benchmark
@@ -84,3 +85,11 @@ def test_a_reply_that_quotes_a_reserved_rule_is_no_target(place):
             if trajectory.targets[position] is trajectory.turns[position]
         }
         assert quoting <= {"a training rule"} if teacher else quoting == {"a training rule"}
+
+
+def test_the_fresh_withheld_families_are_the_draw_of_their_seed():
+    families = dict.fromkeys(cls.family for cls in benchmark().classes if cls.tier in ("T2", "T3", "T4"))
+    (withheld,) = load_excluded(["withheld-fresh"])
+    assert {cls.family for cls in withheld.classes} == set(
+        stream("withheld-fresh", 0).sample(list(families), 5)
+    )

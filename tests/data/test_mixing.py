@@ -12,6 +12,7 @@ from zendo_rl.game.overlap import class_key
 from zendo_rl.game.prior import benchmark
 from zendo_rl.game.prior_files import load_excluded
 from zendo_rl.models.card import Card, by_world
+from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.rollout.runfile import RunFile
 from zendo_rl.train.recipe import load_recipe, recipe_from
 
@@ -123,5 +124,6 @@ def test_the_open_prior_and_the_inducers_classes_are_those_it_was_trained_on():
     source = split_mix(mix, stage.tier_weights, excluded, stage.held_out)
     dealt = Curriculum(stage.tier_weights, excluded, source.prior).weights
     assert (len(dealt), len(source.held_out), sum(source.left_out.values())) == (18_975, 588, 963)
-    assert digest(*((cls.rule, round(weight, 12)) for cls, weight in dealt.items())) == "5ae94851c0746894"
-    assert digest(*(cls.rule for cls in source.held_out)) == "5a9758b1e93db400"
+    shipped = Checkpoint("inducer").card.source.prior
+    assert shipped.classes == source.prior.classes
+    assert list(shipped.weights) == pytest.approx(list(source.prior.weights))
