@@ -83,7 +83,9 @@ def test_it_is_sure_only_of_a_passing_guess_that_leads_and_not_just_after_a_miss
 
     assert is_sure(best=3, rival=1, refuted=50)
     assert not is_sure(best=2, rival=1) and not is_sure(refuted=50) and not is_sure()
-    miss, test = Submit("true"), Experiment(scene)
+    miss, test = Submit("missed"), Experiment(scene)
+    assert is_sure(**{"exists RED": 1, "exists or RED and FLAT WEDGE": 5})
+    assert not is_sure(miss, *[test] * 6, missed=9)
     assert not is_sure(miss, *[test] * 5, best=9) and is_sure(miss, *[test] * 6, best=9)
 
 

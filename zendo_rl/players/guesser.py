@@ -9,6 +9,7 @@ from itertools import batched, chain, count, islice
 
 from zendo_rl.game.dialects.terse import SUBMIT, VERDICTS, write_pieces
 from zendo_rl.game.episode import Example, Guess, Observation, Submit
+from zendo_rl.game.prefix_rules import to_prefix
 from zendo_rl.game.prompter import ZendoPrompter
 from zendo_rl.game.rules import RuleError, parse_rule
 from zendo_rl.game.world import Scene, World
@@ -17,8 +18,9 @@ from zendo_rl.rollout.samplers.base import Branches, BranchingSampler, Request
 
 _FIRST_DRAWS = 16
 _EXAMPLES_AT_ONCE = 4
-_LEAD = 0.75  # of the draws that pass
+_LEAD = 0.75  # of the weight of the guesses that pass
 _TURNS_AFTER_A_MISS = 6
+_WORD_FACTOR = 0.5  # of a guess's weight, since a model shuns the short rules that its training left out
 _MOST_REFUTATIONS = 3  # that are counted, to rank guesses when none passes and one must be submitted
 
 
@@ -28,7 +30,7 @@ class Notes:
 
     rng: random.Random
     seen: Observation
-    draws: Counter[str] = field(default_factory=Counter)  # at this turn
+    draws: Counter[str] = field(default_factory=Counter)  # at this turn, and earlier if it passed
     tokens: int = 0  # sampled at this turn
     verdicts: dict[str, dict[Scene, bool]] = field(default_factory=dict)  # by rule
     refuting: Counter[Example] = field(default_factory=Counter)  # how many guesses each has refuted
@@ -37,21 +39,34 @@ class Notes:
     def must_submit(self) -> bool:
         return self.seen.forced == "submit" or self.seen.is_last_call
 
+    def begin_turn(self, seen: Observation) -> None:
+        """Guesses that passed are kept, to be checked on the new evidence."""
+        self.draws = Counter({guess.rule: guess.draws for guess in self.guesses() if not guess.refuted})
+        self.seen, self.tokens = seen, 0
+
+    def _weight(self, guess: Guess) -> float:
+        return guess.draws * _WORD_FACTOR ** len(to_prefix(guess.rule, self.seen.world).split())
+
     def refutations(self, rule: str, evidence: Sequence[Example]) -> int:
         verdicts = self.verdicts.setdefault(rule, {})
         return sum(verdicts.get(scene, label) != label for scene, label in evidence)
 
     def is_sure(self) -> bool:
         """One passing guess leads the rest, and after a miss it has looked further."""
-        passing = [guess.draws for guess in self.guesses() if not guess.refuted]
+        passing = [self._weight(guess) for guess in self.guesses() if not guess.refuted]
         just_missed = any(isinstance(turn.action, Submit) for turn in self.seen.turns[-_TURNS_AFTER_A_MISS:])
         return bool(passing) and passing[0] >= _LEAD * sum(passing) and not just_missed
 
     def guesses(self) -> list[Guess]:
-        """The best first."""
+        """The best first, less any that it has submitted."""
         evidence = list(set(self.seen.evidence))
-        guesses = [Guess(rule, draws, self.refutations(rule, evidence)) for rule, draws in self.draws.items()]
-        return sorted(guesses, key=lambda guess: (guess.refuted, -guess.draws))
+        missed = {turn.action.rule for turn in self.seen.turns if isinstance(turn.action, Submit)}
+        guesses = [
+            Guess(rule, draws, self.refutations(rule, evidence))
+            for rule, draws in self.draws.items()
+            if rule not in missed
+        ]
+        return sorted(guesses, key=lambda guess: (guess.refuted, -self._weight(guess)))
 
 
 class Guesser:

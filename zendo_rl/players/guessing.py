@@ -40,7 +40,7 @@ class GuessingPlayer:
 
     def ask(self, play_id: PlayId, observation: Observation) -> None:
         notes = self._notes.setdefault(play_id, Notes(random.Random(play_id + 1), observation))
-        notes.seen, notes.draws, notes.tokens = observation, Counter(), 0
+        notes.begin_turn(observation)
         self._asked.add(play_id)
         self.player.ask(play_id, observation)
 
