@@ -14,6 +14,7 @@ def going_on(trajectory, beliefs):
     return Decisions(content=[float(turn.action.kind == "experiment") for turn in trajectory.turns])
 """
 RUNS = "--runs", "scientist.jsonl", "random.jsonl"
+COMPACT = "--dialect", "compact", "--credit", "game"  # where the choice has a token of its own
 
 
 def collect(*games):
@@ -42,7 +43,7 @@ def test_a_win_is_centred_on_its_group_and_a_reward_for_content_spares_the_choic
     Path("mine.py").write_text(MINE)
     won, lost = cli_json("credit", *RUNS, "--rewards", "{win: 2}", "--credit", "game")["copies"]
     assert set(advantages(won)) == {1} and set(advantages(lost)) == {-1}
-    mine = "--rewards", "{mine.py:going_on: 0.5}", "--credit", "game"
+    mine = "--rewards", "{mine.py:going_on: 0.5}", *COMPACT
     copies = cli_json("credit", *RUNS, *mine)["copies"]
     values = [value["value"] for copy in copies for value in copy["rewards"]]
     choice, *content = copies[0]["turns"][0]["tokens"]
@@ -56,7 +57,7 @@ def test_a_win_is_centred_on_its_group_and_a_reward_for_content_spares_the_choic
 def test_reasoning_gets_both_parts_credit():
     collect("--games", "train")
     Path("mine.py").write_text(MINE)
-    keys = "--model", "tiny", "--tiny.chat_template", "qwen3", "--sampling.thinking", "--credit", "game"
+    keys = "--model", "tiny", "--tiny.chat_template", "qwen3", "--sampling.thinking", *COMPACT
     tokens = cli_json("credit", *RUNS, "--rewards", "{mine.py:going_on: 1}", *keys)["copies"][0]["turns"][0][
         "tokens"
     ]

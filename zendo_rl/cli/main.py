@@ -3,8 +3,9 @@
 import argparse
 import importlib
 import json
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -344,5 +345,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(arguments_left)}")
     arguments.keys = arguments_left
     with errors_as_one_line():
-        module = importlib.import_module(f"zendo_rl.cli.{arguments.module}")
+        with redirect_stdout(sys.stderr):  # transformers prints as it loads, which would spoil --json
+            module = importlib.import_module(f"zendo_rl.cli.{arguments.module}")
         getattr(module, f"run_{arguments.command}")(arguments)
