@@ -97,9 +97,10 @@ def grpo_step(checkpoint: Checkpoint) -> dict[str, Any]:
     with our_trainer(checkpoint, "grpo", logging_steps=1, **shape) as (ours, place):
         row: dict[str, Any] = {"ours": games / seconds_after(1, ours), "unit": "games/s"}
         stock_wins: list[float] = []
+        dealt = ours.groups.task.training_games(ours.groups.name)
 
         def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
-            envs = [game.start() for number in prompts[::8] for game in [ours.groups.games[int(number)]] * 8]
+            envs = [game.start() for number in prompts[::8] for game in [dealt[int(number)]] * 8]
             sampler = LockStep(trainer.model.eval(), len(envs), temperature=1.0)
             played = sorted(
                 collect(enumerate(envs), ModelPlayer(sampler, ours.groups.task.prompter, ours.sampling)),

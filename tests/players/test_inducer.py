@@ -63,6 +63,7 @@ def test_no_rule_is_evaluated_while_it_thinks(monkeypatch):
 
 
 def test_it_goes_on_experimenting_while_nothing_passes(monkeypatch):
+    monkeypatch.setattr("zendo_rl.players.guessing._MAX_REDRAWS", 1000)  # or it may insist on submitting
     player = loader().player(benchmark())
     monkeypatch.setattr(
         player.guesser.sampler, "likeliest_next", lambda prompts: [[0] * len(p.endings) for p in prompts]
