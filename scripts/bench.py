@@ -23,7 +23,6 @@ ROWS = {
     "grpo-step": ("training", 8),
     "sft": ("training", 3),
     "mlx": ("rollouts", 10),
-    "hosted": ("hosted", 1 / 1.1),
     "experiments": ("engine", 20_000),
     "scientist": ("engine", 1000),
     "verdict": ("engine", 1),
