@@ -21,8 +21,8 @@ from zendo_rl.models.torch_model import load_torch_model
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import collect
 from zendo_rl.tasks import task_for
-from zendo_rl.train.recipe import parse_stage
 from zendo_rl.train.stage import build_trainer
+from zendo_rl.train.stage_settings import parse_stage
 
 QUIET = {"save_strategy": "no", "disable_tqdm": True}
 

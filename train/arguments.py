@@ -14,7 +14,7 @@ from zendo_rl.errors import UserError, located
 from zendo_rl.files import read_yaml
 from zendo_rl.models.hardware import torch_device, uses_bf16
 from zendo_rl.models.tiny import tiny_parts
-from zendo_rl.train.recipe import TINY, Stage
+from zendo_rl.train.stage_settings import TINY, Stage
 from zendo_rl.train.trl_keys import FIXED, OBEYED, trl_config
 
 SFT_MAX_LENGTH = 4096

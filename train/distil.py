@@ -20,9 +20,9 @@ from zendo_rl.core.task import Distillation
 from zendo_rl.errors import UserError
 from zendo_rl.rollout.samplers.torch_trees import check_full_attention, hidden_states
 from zendo_rl.train.ledger import Ledger
-from zendo_rl.train.recipe import TINY
 from zendo_rl.train.rounds import rounds_ahead
 from zendo_rl.train.setup_stage import StageSetup
+from zendo_rl.train.stage_settings import TINY
 
 _LABEL_WEIGHT = 16  # of an example's label, in features of the belief
 _ROUNDS_A_START = 1 << 32

@@ -4,160 +4,19 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from pydantic import Field, model_validator
-
-from zendo_rl.data.advised import Signals
-from zendo_rl.data.mixing import Shares, shares_of
-from zendo_rl.data.traces import TraceFilter
 from zendo_rl.errors import UserError, located, note
 from zendo_rl.files import CONFIGS, find_file, read_yaml
-from zendo_rl.game.prior import TIERS, check_tiers
-from zendo_rl.game.settings import STANDARD, GameSettings
 from zendo_rl.models.card import CARD_FILE, Card
 from zendo_rl.models.checkpoint import SHIPPED, Checkpoint
 from zendo_rl.models.sampling import Sampling
-from zendo_rl.players.loader import PlayerSpec
-from zendo_rl.players.strategies import STRATEGIES
-from zendo_rl.privacy import public
-from zendo_rl.rewards.weighted import build_rewards, suits_any_game
-from zendo_rl.settings import Settings
 from zendo_rl.train.flags import as_list, set_dotted
-from zendo_rl.train.trl_keys import OBEYED, checked_trl_keys, trl_defaults
+from zendo_rl.train.stage_settings import STAGE_NAME, Stage, has_zendo_teacher, parse_stage, takes_key
+from zendo_rl.train.trl_keys import OBEYED
 from zendo_rl.train.unused import unused_keys
 
 DEFAULT_RECIPE = "quickstart"
-TINY = "tiny"
-STUDENT = "student"  # as a player of traces: the model that the stage starts from
-_STAGE_NAME = r"^\w[\w-]*$"
-_ONLY_FOR = {
-    "data": "sft",
-    "traces": "sft",
-    "distil": "sft",
-    "rewards": "grpo",
-    "credit": "grpo",
-    "retries": "grpo",
-    "refills": "grpo",
-    "max_game_tokens": "grpo",
-}
-
-
-_ZENDO_FILTERS = {"settled", "tiers", "wrong_submissions", "teacher"}
-
-
-class Lora(Settings):
-    rank: int = Field(default=16, ge=1)
-    alpha: int = Field(default=32, ge=1)
-    targets: str | list[str] = "all-linear"
-
-
-class Source(TraceFilter, PlayerSpec):
-    """Traces for SFT: a run file, or else games that the player is to play."""
-
-    player: str = "scientist"
-    games: int = Field(default=1000, ge=1)
-    file: str | None = None
-
-    @model_validator(mode="after")
-    def _refuse_what_the_source_would_ignore(self) -> Self:
-        if self.file and (playing := self.model_fields_set & {*PlayerSpec.model_fields, "games"}):
-            raise ValueError(f"{min(playing)} has no effect beside file")
-        if self.player == STUDENT and self.dialect:
-            raise ValueError("the student plays in its stage's dialect")
-        if self.explain and not self.reasoning:
-            raise ValueError("explain has no effect without reasoning: true")
-        if self.teacher and self.teacher not in STRATEGIES:
-            raise ValueError(f"unknown teacher {self.teacher!r}: choose from {', '.join(STRATEGIES)}")
-        if self.teacher and self.wrong_submissions == "imitate":
-            raise ValueError("wrong_submissions has no effect beside teacher")
-        return self
-
-
-class Distil(Signals):
-    """SFT on games played as the stage runs, towards the exact belief."""
-
-    games: dict[str, Annotated[int, Field(ge=1)]] = Field(default={STUDENT: 1000}, min_length=1)  # a round
-    temperature: float = Field(default=1.0, gt=0)  # of the student's play
-    variants: int = Field(default=3, ge=0)  # of each game, with the values renamed
-    shuffled: float = Field(default=0.6, ge=0, le=1)  # the share of variants whose experiments are reordered
-    row_tokens: int = Field(default=176, ge=16)
-    processes: int = Field(default=1, ge=1)  # that play, beside the trainer
-    compile: bool = False  # every batch has one shape, so each layer compiles once; needs a C++ compiler
-
-    @model_validator(mode="after")
-    def _refuse_unknown_players(self) -> Self:
-        if unknown := self.games.keys() - {STUDENT, *STRATEGIES}:
-            raise ValueError(
-                f"unknown player {min(unknown)!r}: choose from {STUDENT}, {', '.join(STRATEGIES)}"
-            )
-        return self
-
-
-class Stage(Settings):
-    name: str = Field(pattern=_STAGE_NAME)
-    kind: Literal["sft", "grpo"]
-    start: str | None = None  # an earlier stage; without one, `model`
-    model: str = TINY
-    tiny: dict[str, Any] = Field(default_factory=dict)  # changes to the tiny model's transformers config
-    lora: Lora | None = None
-    optimizer: Literal["adamw", "muon"] = "adamw"
-    momentum: float = Field(default=0.95, ge=0, lt=1)  # Muon's
-    seed: int = Field(default=0, ge=0, lt=2**31)
-    flops: float | None = Field(default=None, gt=0)  # stop after this much compute, rollouts included
-    env: str | None = None  # module:factory, to train on a text game in place of Zendo
-    budget: int = STANDARD.budget
-    submissions: int = STANDARD.submissions
-    experiment_cost: int = STANDARD.experiment_cost
-    submission_cost: int = STANDARD.submission_cost
-    malformed_cost: int = STANDARD.malformed_cost
-    tiers: dict[str, Annotated[float, Field(gt=0)]] | list[str] = Field(default_factory=lambda: list(TIERS))
-    prior: Shares | None = None  # by default the start's, with its split
-    world: str | dict[str, Any] | None = None  # of the prior's rules
-    held_out: float | None = Field(default=None, ge=0, lt=1)  # the share of its classes that isn't trained on
-    exclude: list[str] | None = None  # added to what the start and the trace files exclude
-    # These three default to those of the model that the stage starts from.
-    dialect: Literal["compact", "json", "terse"] | None = None
-    instructions: bool | None = None
-    sampling: dict[str, Any] = Field(default_factory=dict)
-    # SFT
-    data: list[Source] = Field(default_factory=lambda: [Source()], min_length=1)
-    distil: Distil | None = None  # in place of data
-    # GRPO
-    rewards: dict[str, float | dict[str, Any]] = Field(default={"win": 1.0}, min_length=1)
-    credit: Literal["game", "decision"] = "game"  # `game` is plain GRPO
-    retries: int = Field(default=6, ge=0, le=256)  # further draws of a lost submission
-    refills: int = Field(default=0, ge=0, le=64)  # further deals for a group with no signal
-    max_game_tokens: int | None = Field(default=None, ge=1)  # a longer training game is stopped, as a loss
-    # Keeping the best weights
-    validation: float = Field(default=0, ge=0, le=0.5)  # the share of training classes to set aside for it
-    validation_steps: int | None = Field(default=None, ge=1)  # by default, a tenth of the stage
-    validation_games: int = Field(default=200, ge=1)
-    # Tracking
-    wandb: bool = True
-    dev_steps: int = Field(default=0, ge=0)  # play dev games this often
-    dev_first: int | None = Field(default=None, ge=1)  # only so many of each tier
-    output_dir: str | None = None
-    trainer: dict[str, Any] = Field(default_factory=dict)  # TRL's own keys, given flat
-
-    @property
-    def game_settings(self) -> GameSettings:
-        return GameSettings.among(vars(self))
-
-    @property
-    def own_dialect(self) -> str | None:
-        """None where it is inherited. Piece tokens serve the terse dialect alone."""
-        has_piece_tokens = not self.start and self.model == TINY and self.tiny.get("piece_tokens")
-        return self.dialect or ("terse" if has_piece_tokens else None)
-
-    @property
-    def tier_weights(self) -> dict[str, float]:
-        return self.tiers if isinstance(self.tiers, dict) else dict.fromkeys(self.tiers, 1.0)
-
-    def flat(self) -> dict[str, Any]:
-        """Its settings as a config gives them, with TRL's keys among ours."""
-        ours = self.model_dump(exclude={"trainer", "rewards" if self.kind == "sft" else "data"})
-        return public(ours | self.trainer)
 
 
 @dataclass
@@ -179,15 +38,9 @@ class _Origin(NamedTuple):
     stage: str | None  # None where it was given to all
 
 
-def _knows(kind: str, key: str) -> bool:
-    if key in _ONLY_FOR:
-        return _ONLY_FOR[key] == kind
-    return key in Stage.model_fields or key in trl_defaults(kind)
-
-
 def _takers(key: str, kinds: dict[str, Any]) -> list[str]:
     """The stages that a key for all reaches. Those that can't obey it get it only if none can."""
-    knowing = [name for name, kind in kinds.items() if _knows(kind, key)]
+    knowing = [name for name, kind in kinds.items() if takes_key(kind, key)]
     if not knowing:
         raise UserError(f"unknown key {key}")
     return [name for name in knowing if key in OBEYED[kinds[name]]] or knowing
@@ -231,74 +84,6 @@ def _merged(layers: list[tuple[_Origin, dict[str, Any]]]) -> tuple[dict[str, Any
                 values[key] = value
             origins[key.partition(".")[0]] = origin
     return values, origins
-
-
-def parse_stage(values: dict[str, Any]) -> Stage:
-    kind = values.setdefault("kind", values.get("name"))
-    if kind not in ("sft", "grpo"):
-        raise UserError("kind must be sft or grpo")
-    if unknown := [key for key in values if not _knows(kind, key)]:
-        raise UserError(f"unknown key {unknown[0]} for {kind}")
-    if isinstance(values.get("tiers"), str):
-        values["tiers"] = as_list(values["tiers"])
-    stage = Stage.parse({key: value for key, value in values.items() if key in Stage.model_fields})
-    if unknown := [
-        key for key in stage.trainer if key not in trl_defaults(kind) or key in Stage.model_fields
-    ]:
-        raise UserError(f"unknown key trainer.{unknown[0]}")
-    theirs = {key: value for key, value in values.items() if key not in Stage.model_fields}
-    stage.trainer = checked_trl_keys(kind, stage.trainer | theirs)
-    stage.tiers = dict(zip(_tier_names(list(stage.tier_weights)), stage.tier_weights.values()))
-    if stage.prior is not None:
-        stage.prior = shares_of(stage.prior)
-        if not stage.prior:
-            raise UserError("prior is empty")
-    if stage.env:
-        _check_beside_env(stage)
-    stage.game_settings  # noqa: B018  # refuses bad ones
-    for source in () if stage.env else stage.data:
-        _set_tiers(source, list(TIERS if stage.prior else stage.tiers))
-    with located("sampling"):
-        Sampling.parse(stage.sampling)
-    build_rewards(stage.rewards)
-    return stage
-
-
-def _check_beside_env(stage: Stage) -> None:
-    if stage.distil:
-        raise UserError("distil needs Zendo's beliefs, so it can't go with env")
-    if unfit := [name for name in stage.rewards if not suits_any_game(name)]:
-        raise UserError(f"the reward {unfit[0]} needs Zendo's moves or beliefs, so it can't go with env")
-    for source in stage.data if stage.kind == "sft" else ():
-        if given := source.model_dump(include=_ZENDO_FILTERS, exclude_defaults=True):
-            raise UserError(f"a source's {min(given)} has no effect beside env")
-        if not source.file:
-            source.check_for_env()
-
-
-def _has_zendo_teacher(values: dict[str, Any]) -> bool:
-    """Such an SFT stage stays with Zendo when all stages are given an env."""
-    sources = [source for source in as_list(values.get("data", [{}])) if isinstance(source, dict)]
-    players = [source.get("player", Source().player) for source in sources if not source.get("file")]
-    return any(source.get("teacher") for source in sources) or any(str(p) in STRATEGIES for p in players)
-
-
-def _tier_names(given: list[str]) -> list[str]:
-    names = [tier.strip().upper() for tier in given]
-    if not names:
-        raise UserError("tiers is empty")
-    check_tiers(names)
-    return names
-
-
-def _set_tiers(source: Source, of_stage: list[str]) -> None:
-    """A stage's tiers pick a file's games too, unless the source names its own."""
-    if source.tiers is not None:
-        source.tiers = _tier_names(source.tiers)
-        if not source.file and (unplayed := set(source.tiers) - set(of_stage)):
-            raise UserError(f"a source keeps {min(unplayed)}, which is not among the stage's tiers")
-    elif source.file and set(of_stage) != set(TIERS):
-        source.tiers = of_stage
 
 
 def _manner(stage: Stage, earlier: dict[str, Stage]) -> tuple[str, Sampling]:
@@ -360,7 +145,7 @@ def stage_kinds(content: dict[str, Any]) -> dict[str, Any]:
     kinds: dict[str, Any] = {}
     for number, own in enumerate(listed, 1):
         name = str(own.get("name"))
-        if own.get("name") is None or name in kinds or not re.fullmatch(_STAGE_NAME, name):
+        if own.get("name") is None or name in kinds or not re.fullmatch(STAGE_NAME, name):
             raise UserError(f"stage {number} needs a name of its own, of letters, digits, _ and -")
         kinds[name] = own.get("kind", name)
         if kinds[name] not in ("sft", "grpo"):
@@ -382,7 +167,7 @@ def recipe_from(name: str, content: dict[str, Any], flags: dict[str, Any]) -> Re
             shared_env = (
                 values.get("env") and not origins[stage_name]["env"].stage and "grpo" in kinds.values()
             )
-            if shared_env and kinds[stage_name] == "sft" and _has_zendo_teacher(values):
+            if shared_env and kinds[stage_name] == "sft" and has_zendo_teacher(values):
                 del values["env"]
             stage = parse_stage(values)
             if (stage.name, stage.kind) != (stage_name, kinds[stage_name]):

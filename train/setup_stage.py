@@ -14,7 +14,7 @@ from zendo_rl.models.card import Card
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.torch_model import load_torch_model, weightless_model
 from zendo_rl.train.muon import Muon
-from zendo_rl.train.recipe import Lora, Stage
+from zendo_rl.train.stage_settings import Lora, Stage
 
 
 @dataclass

@@ -19,7 +19,7 @@ def test_the_page_lists_the_folders_in_the_order_that_the_linter_holds():
 
 
 def test_no_trainer_or_collector_code_names_zendo():
-    trainers = [path for path in ROOT.glob("train/*.py") if path.stem not in ("recipe", "unused")]
+    trainers = [path for path in ROOT.glob("train/*.py") if path.stem not in ("stage_settings", "unused")]
     collector = [ROOT / "zendo_rl/rollout/collector.py", *ROOT.glob("zendo_rl/rollout/samplers/*.py")]
     for path in (*trainers, *collector, *ROOT.glob("zendo_rl/core/*.py")):
         assert not re.search(r"Zendo|zendo_rl\.(game|eval|tasks)", path.read_text()), path

@@ -20,7 +20,7 @@ from zendo_rl.game.rules import RuleClass
 from zendo_rl.game.space import space_of
 from zendo_rl.game.world import BASE_WORLD
 from zendo_rl.models.tiny import tiny_tokenizer
-from zendo_rl.train.recipe import Distil
+from zendo_rl.train.stage_settings import Distil
 
 SPACE = space_of(BASE_WORLD)
 

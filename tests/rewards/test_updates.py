@@ -14,7 +14,7 @@ from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.rewards.weighted import build_rewards
 from zendo_rl.tasks import task_for
 from zendo_rl.train.groups import Groups
-from zendo_rl.train.recipe import parse_stage
+from zendo_rl.train.stage_settings import parse_stage
 
 (GAME,) = training_games(1, "T2")
 (SCRIPT,) = played("scientist", [GAME])

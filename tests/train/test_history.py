@@ -13,7 +13,7 @@ from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.tiny import save_tiny
 from zendo_rl.players.agent import Agent
 from zendo_rl.tasks import task_for
-from zendo_rl.train.recipe import Stage
+from zendo_rl.train.stage_settings import Stage
 
 CLASSES = [cls for cls in benchmark().classes if (cls.tier, cls.split) == ("T2", "train")]
 FIRST, SECOND = CLASSES[:2]

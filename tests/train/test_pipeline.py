@@ -18,7 +18,7 @@ from zendo_rl.game.prior import benchmark
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.tasks import task_for
 from zendo_rl.train.ledger import Ledger
-from zendo_rl.train.recipe import parse_stage
+from zendo_rl.train.stage_settings import parse_stage
 
 BRIEF = (
     "--max_steps",

@@ -26,7 +26,7 @@ from zendo_rl.rollout.samplers.choice import torch_sampler
 from zendo_rl.train.arguments import trainer_arguments
 from zendo_rl.train.groups import Tally
 from zendo_rl.train.grpo import groups_for, rollout_sampling
-from zendo_rl.train.recipe import TINY
+from zendo_rl.train.stage_settings import TINY
 
 
 class _StartModel:

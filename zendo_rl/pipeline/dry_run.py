@@ -20,8 +20,8 @@ from zendo_rl.pipeline.run import Pipeline
 from zendo_rl.tasks import task_for
 from zendo_rl.tasks.base import StageTask
 from zendo_rl.train.arguments import SFT_MAX_LENGTH, trainer_arguments
-from zendo_rl.train.recipe import TINY, Stage
 from zendo_rl.train.setup_stage import StageSetup
+from zendo_rl.train.stage_settings import TINY, Stage
 
 _GB = 2**30
 

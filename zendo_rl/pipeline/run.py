@@ -26,8 +26,9 @@ from zendo_rl.report.model_card import write_model_card
 from zendo_rl.rollout.runfile import RunFile, check_run_file, recorded_header, run_differences
 from zendo_rl.tasks import dev_games, task_for
 from zendo_rl.train.arguments import trainer_arguments
-from zendo_rl.train.recipe import STUDENT, TINY, Recipe, Stage
+from zendo_rl.train.recipe import Recipe
 from zendo_rl.train.stage import train_stage
+from zendo_rl.train.stage_settings import STUDENT, TINY, Stage
 from zendo_rl.train.vllm_rollouts import check_vllm_training
 
 

@@ -16,7 +16,7 @@ from zendo_rl.outputs import SCRATCH_PREFIX, Replacement, files_matching, remove
 from zendo_rl.report.model_card import EXTENDED, unedited_card
 from zendo_rl.rollout.runfile import differing
 from zendo_rl.train.ledger import last_checkpoint, step_of
-from zendo_rl.train.recipe import Source, Stage
+from zendo_rl.train.stage_settings import Source, Stage
 
 Config = dict[str, Any]  # a stage's flat settings, and under `inputs` the digests of what it reads
 

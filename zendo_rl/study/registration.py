@@ -13,7 +13,7 @@ from zendo_rl.outputs import append_line
 from zendo_rl.pipeline.run import input_digests
 from zendo_rl.privacy import map_texts, public
 from zendo_rl.study.plan import Plan
-from zendo_rl.train.recipe import TINY
+from zendo_rl.train.stage_settings import TINY
 
 PLAN_LOG = "plan.jsonl"
 

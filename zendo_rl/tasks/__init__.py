@@ -8,7 +8,7 @@ from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.tasks.base import StageTask
 from zendo_rl.tasks.text import TextTask
 from zendo_rl.tasks.zendo import ZendoTask
-from zendo_rl.train.recipe import Stage
+from zendo_rl.train.stage_settings import Stage
 
 
 def task_for(stage: Stage, folder: Path, start: Checkpoint) -> StageTask:

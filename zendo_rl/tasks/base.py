@@ -24,8 +24,8 @@ from zendo_rl.players.loader import PlayerLoader
 from zendo_rl.rollout.collector import Player, play
 from zendo_rl.rollout.runfile import RunFile, record_of
 from zendo_rl.rollout.samplers.base import BranchingSampler
-from zendo_rl.train.recipe import STUDENT, TINY, Source, Stage
 from zendo_rl.train.setup_stage import StageSetup
+from zendo_rl.train.stage_settings import STUDENT, TINY, Source, Stage
 
 
 @dataclass

@@ -22,7 +22,7 @@ from zendo_rl.rollout.samplers.base import BranchingSampler
 from zendo_rl.rollout.text_game import TextGames, TextTrajectory, text_transcript
 from zendo_rl.rollout.text_prompter import ChatPrompter, FreeText
 from zendo_rl.tasks.base import StageTask
-from zendo_rl.train.recipe import Source, Stage
+from zendo_rl.train.stage_settings import Source, Stage
 
 
 class TextTask(StageTask):

@@ -44,7 +44,7 @@ from zendo_rl.rollout.runfile import RunFile, differing
 from zendo_rl.rollout.samplers.base import BranchingSampler
 from zendo_rl.tasks.base import StageTask
 from zendo_rl.tasks.zendo_rounds import TOKEN_LOSSES, ZendoRounds
-from zendo_rl.train.recipe import STUDENT, Source, Stage
+from zendo_rl.train.stage_settings import STUDENT, Source, Stage
 
 # Under this top posterior even an ideal reasoner would mostly lose, so forks would tell little.
 _WORTH_FORKING = 0.25

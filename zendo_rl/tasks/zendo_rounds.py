@@ -29,8 +29,8 @@ from zendo_rl.players.scripted import ScriptedPlayer
 from zendo_rl.players.strategies import STRATEGIES
 from zendo_rl.rollout.collector import Failure, Player, PlayId, play
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
-from zendo_rl.train.recipe import STUDENT
 from zendo_rl.train.setup_stage import StageSetup
+from zendo_rl.train.stage_settings import STUDENT
 
 TOKEN_LOSSES = {"experiment": 1.0, "naming": 1.0, "check": 2.0}
 
