@@ -106,6 +106,7 @@ def journaled_play(
         spending.add_earlier(place, earlier)
 
         def play_hosted(left: Iterable[Dealt], count: int, done: int) -> Iterator[Record]:
+            player.games_left = count - done
             with _bar(play(left, loader.under_checks(player, games.prior), seed), path, count, done) as bar:
 
                 def show_spending() -> None:

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import json
-import math
 import sys
 import time
 from pathlib import Path
@@ -53,14 +52,14 @@ async def measure(games: int, concurrency: int, out: Path) -> dict[str, float]:
         if await client.wait():
             sys.exit("collect failed")
         wall = time.monotonic() - started
-    ideal = math.ceil(games / concurrency) * len(arrivals) / games
+    ideal = len(arrivals) / min(games, concurrency)  # every slot busy throughout
     playing = arrivals[-1] + 1 - arrivals[0]
     return {"calls": len(arrivals), "ideal": ideal, "playing": playing, "wall": wall, "ratio": wall / ideal}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--games", type=int, default=128)
+    parser.add_argument("--games", type=int, default=460)
     parser.add_argument("--concurrency", type=int, default=64)
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:

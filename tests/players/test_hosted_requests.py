@@ -140,6 +140,24 @@ def test_as_many_calls_are_in_flight_as_were_asked_for():
     assert cli_json("score", "run.jsonl")["usage"]["calls"] == 128
 
 
+@pytest.mark.parametrize("check", [(), ("--check", "show")])
+def test_the_last_games_share_the_slots_so_that_none_is_idle(check):
+    """Ten games of two calls fill four slots five times. In waves of four games, the last would stall."""
+    together, free = threading.Barrier(4, timeout=20), threading.Semaphore(4)
+
+    def respond(*_):
+        if not free.acquire(blocking=False):
+            return error(400, "a fifth call is in flight")
+        together.wait()
+        free.release()
+        return streamed(SUBMIT)
+
+    with serving(respond) as url:
+        cli(*collect(url, first=10), "--retries", 0, *check)
+    usage = cli_json("score", "run.jsonl")["usage"]
+    assert usage["calls"] == 20 and not together.broken
+
+
 def test_a_run_of_version_0_1_goes_on_under_the_settings_that_it_sent():
     flags = "--temperature", 0, "--top-p", 1, "--max-answer-tokens", 8192
     unsent = {

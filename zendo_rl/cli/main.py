@@ -85,7 +85,7 @@ def _player_options(parser: argparse.ArgumentParser) -> None:
         help="send-back[=COST], gate[=TRIES], force=N, show or remind[=N]",
     )
     option("--explain", action="store_true", help="a scripted player gives its reasons")
-    option("--concurrency", type=positive, help="games in flight")
+    option("--concurrency", type=positive, help="games in play, or calls in flight at an endpoint")
     option("--seed", type=int, default=0)
     option = parser.add_argument_group("endpoint").add_argument
     option("--model", help="the model's name there")

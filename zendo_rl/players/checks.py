@@ -46,9 +46,12 @@ class Checked:
 
     def __init__(self, player: Player, checks: list[Check], prior: Prior) -> None:
         self.player, self.checks, self.prior = player, dict(checks), prior
-        self.capacity = player.capacity
         self._seen: dict[PlayId, Observation] = {}
         self._rejected: dict[PlayId, list[Reply]] = defaultdict(list)
+
+    @property
+    def capacity(self) -> int:
+        return self.player.capacity
 
     def ask(self, play_id: PlayId, observation: Observation) -> None:
         self._seen[play_id] = shown(observation, self.checks, self.prior)

@@ -1,6 +1,7 @@
 """The player. Its calls run on an event loop in a thread of their own, where they can be cancelled."""
 
 import asyncio
+import math
 import random
 import threading
 from collections import Counter
@@ -34,11 +35,12 @@ class HostedPlayer:
         fields: dict[str, Any],
         seeded: bool,
         talk: Talk,
-        capacity: int,
+        concurrency: int,
         spending: Spending,
         journal: Journal,
     ) -> None:
-        self.capacity = capacity
+        self.games_left: float = math.inf  # with those in play, once the caller has said how many
+        self._concurrency = concurrency
         self.on_answer: Callable[[], object] = lambda: None  # for a progress bar
         self._endpoint, self._fields, self._seeded, self._talk = endpoint, fields, seeded, talk
         self._spending, self._journal = spending, journal
@@ -49,8 +51,16 @@ class HostedPlayer:
         # The loop's thread alone changes these.
         self._tasks: set[asyncio.Task[Any]] = set()
         self._in_flight = self._failures = 0
-        self._landed = asyncio.Condition()
+        self._slots, self._landed = asyncio.Semaphore(concurrency), asyncio.Condition()
         self._stop: UserError | None = None
+
+    @property
+    def capacity(self) -> int:
+        """The last games take turns at the slots, or a few would end the run with the other slots idle.
+
+        Before that each game keeps a slot, so that its prompt stays in the provider's cache.
+        """
+        return self._concurrency * (2 if self.games_left < 2 * self._concurrency else 1)
 
     def ask(self, play_id: PlayId, observation: Any) -> None:
         if not self._loop:
@@ -81,6 +91,7 @@ class HostedPlayer:
 
     def leave(self, play_id: PlayId) -> None:
         del self._asked[play_id]
+        self.games_left -= 1
 
     def close(self) -> None:
         """Drop the calls in flight, and send no other."""
@@ -116,6 +127,12 @@ class HostedPlayer:
         if stored := self._journal.answers.get(request):
             return self._reply(*stored.pop(0), observation)
         seed = {"seed": seed_of(play_id, number) >> 32} if self._seeded else {}
+        async with self._slots:
+            return await self._send(play_id, request, seed, messages, observation)
+
+    async def _send(
+        self, play_id: PlayId, request: str, seed: dict[str, int], messages: list[Message], observation: Any
+    ) -> Reply | Failure | None:
         tries = 0
         while await self._admitted():
             try:
