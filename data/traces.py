@@ -12,6 +12,7 @@ from zendo_rl.core.trajectory import Reply, Trajectory
 from zendo_rl.data.curriculum import Curriculum
 from zendo_rl.data.quotes import quoted_rules
 from zendo_rl.errors import UserError
+from zendo_rl.game.dialects.base import Dialect
 from zendo_rl.game.env import ZendoTrajectory
 from zendo_rl.game.episode import Experiment, Submit, Turn
 from zendo_rl.game.prior import check_tiers
@@ -41,15 +42,18 @@ def read_traces(
     curriculum: Curriculum,
     counts: Counter[str],
     whole: Curriculum | None = None,
+    dialect: Dialect | None = None,
 ) -> Iterator[ZendoTrajectory]:
     """With their `targets`. `counts` is told what was left out, and why.
 
     `whole` is the curriculum before validation classes were set aside. Their games are passed over.
+    `dialect` is the student's.
     """
     if keep.teacher and keep.teacher not in STRATEGIES:
         raise UserError(f"unknown teacher {keep.teacher!r}: choose from {', '.join(STRATEGIES)}")
     check_tiers(keep.tiers or ())
-    for trajectory in RunFile(path).trajectories():
+    run = RunFile(path)
+    for trajectory in run.trajectories():
         if not curriculum.may_hide(trajectory.game.hidden):
             if whole and whole.may_hide(trajectory.game.hidden):
                 counts["games of validation classes left out"] += 1
@@ -62,6 +66,8 @@ def read_traces(
             counts["games filtered out"] += 1
             continue
         _drop_reasoning(trajectory, keep)
+        if dialect and dialect.name != run.header.get("dialect"):
+            _rewrite(trajectory, dialect)
         targets = list(_targets(trajectory, keep, curriculum))
         for number, target in enumerate(targets):
             if target and not curriculum.may_imitate(target, trajectory.game.hidden.world):
@@ -93,6 +99,13 @@ def taught_rules(trajectory: ZendoTrajectory) -> set[tuple[str, World]]:
 def _drop_reasoning(trajectory: Trajectory, keep: TraceFilter) -> None:
     for turn in () if keep.reasoning else trajectory.turns:
         turn.reply.reasoning = ""
+
+
+def _rewrite(trajectory: ZendoTrajectory, dialect: Dialect) -> None:
+    """Even what this dialect could read as it stands, or a student would learn the other's spelling."""
+    for turn in trajectory.turns:
+        if isinstance(turn.action, Experiment | Submit):
+            turn.reply.text = dialect.write(turn.action, trajectory.game.hidden.world)
 
 
 def _passes(trajectory: Trajectory, keep: TraceFilter) -> bool:

@@ -82,6 +82,17 @@ def test_no_dev_sealed_or_held_out_class_reaches_training():
     assert counts["dev, sealed or held-out guesses masked"] == forbidden == len(guessed) - len(taught) > 100
 
 
+@pytest.mark.parametrize("played_in", DIALECTS)
+@pytest.mark.parametrize("taught_in", DIALECTS)
+def test_a_student_learns_its_own_dialect_whichever_the_traces_are_in(played_in, taught_in):
+    collect("scientist", 2, "--dialect", played_in)
+    dialect = DIALECTS[taught_in]
+    traces = list(read_traces(RUN, TraceFilter(), Curriculum(), Counter(), dialect=dialect))
+    rows, _ = token_dataset(traces, ZendoPrompter(CHAT, dialect), taught_rules, 10**5, Counter())
+    moves = [turn.action for trace in traces for turn in trace.turns]
+    assert targets(rows) == [dialect.write(move, BASE_WORLD) for move in moves]
+
+
 def test_a_dev_class_is_barred_in_other_worlds_too():
     dev = next(cls for cls in benchmark().classes if cls.split == "dev")
     assert not Curriculum().may_submit(dev.rule, ROW_WORLD)

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
+from itertools import chain
 from pathlib import Path
 
 from zendo_rl.data.curriculum import Curriculum
@@ -117,8 +118,9 @@ def run_dataset(arguments: Namespace) -> None:
     excluded = [*load_excluded(arguments.exclude), *inherited]
     curricula = {path: Curriculum(None, excluded, training_source(RunFile(path))) for path in arguments.files}
     counts: Counter[str] = Counter()
-    traces = (trace for path in arguments.files for trace in read_traces(path, keep, curricula[path], counts))
-    dataset = message_dataset(traces, DIALECTS[arguments.dialect])
+    dialect = DIALECTS[arguments.dialect]
+    by_file = (read_traces(path, keep, curricula[path], counts, dialect=dialect) for path in arguments.files)
+    dataset = message_dataset(chain.from_iterable(by_file), dialect)
     with replacing(arguments.out) as draft:
         dataset.save_to_disk(draft)
     counts.update(decisions=len(dataset), games=len(dataset.unique("game")))

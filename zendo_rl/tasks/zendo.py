@@ -179,7 +179,7 @@ class ZendoTask(StageTask):
         return run.trajectories()
 
     def _traces(self, path: Path, source: Source, counts: Counter[str]) -> Iterator[ZendoTrajectory]:
-        return read_traces(path, source, self.curriculum, counts, self._whole)
+        return read_traces(path, source, self.curriculum, counts, self._whole, DIALECTS[self.card.dialect])
 
     def sample_trace(self) -> ZendoTrajectory:
         thinking = self.card.sampling.thinking
