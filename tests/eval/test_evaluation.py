@@ -50,6 +50,7 @@ def test_eval_says_what_each_checkpoint_was_trained_on(trained):
     page = rendered(results["report"])
     assert all(f'id="{name}"' in page for name in ("table-crossover", "figure-transfer", "figure-curves"))
     assert "trained on 1 of these 3 classes" in page and page.count("<polygon") > 5
+    assert "% on mine (trained on 1 of these 3 classes)" in page and "% on fresh (held out)" in page
 
 
 def test_training_code_does_not_import_the_ideal_player():

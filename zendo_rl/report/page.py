@@ -17,7 +17,7 @@ from zendo_rl.report.drawing import inline_svg
 from zendo_rl.report.formats import Rate, Table, cell_text
 from zendo_rl.report.replays import game_data
 from zendo_rl.report.results import Results
-from zendo_rl.report.tables import TABLES
+from zendo_rl.report.tables import TABLES, exposure
 
 
 def write_report(results: Results, out: Path) -> None:
@@ -99,7 +99,7 @@ def _carried(results: Results) -> Iterator[str]:
     """For each player, its lowest and highest win rate on the other rules."""
     for entry in results.entries if results.priors else ():
         others = [
-            (100 * other.headline["estimate"], name)
+            (100 * other.headline["estimate"], f"{name} ({exposure(other)})")
             for name, entries in results.priors.items()
             for other in entries
             if other.name == entry.name and other.headline["estimate"] is not None
