@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from zendo_rl.core.trajectory import Outcome, Reply, Trajectory, outcome_when_stopped
 from zendo_rl.errors import UserError
 from zendo_rl.game.episode import (
+    Action,
     Example,
     Experiment,
     Malformed,
@@ -101,9 +102,15 @@ class ZendoEnv:
 class ForcedSubmission(ZendoEnv):
     """A game taken up where `seen` has it. The player must submit, and has one reply to do it."""
 
-    def __init__(self, game: Game, seen: Observation) -> None:
+    def __init__(self, game: Game, seen: Observation, answers: dict[Action, Example | None]) -> None:
+        """The draws from one state share `answers`, since they mostly repeat a few rules."""
         super().__init__(game)
-        self._seen = seen
+        self._seen, self._answers = seen, answers
+
+    def _answer(self, reply: Reply) -> Example | None:
+        if reply.action not in self._answers:
+            self._answers[reply.action] = super()._answer(reply)
+        return self._answers[reply.action]
 
     def observe(self) -> Observation:
         return self._seen._replace(forced="submit")

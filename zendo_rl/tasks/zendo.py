@@ -204,7 +204,7 @@ class ZendoTask(StageTask):
         ):
             submits = turn.chose_to_submit
             if submits or belief.top >= self._certain:
-                start = partial(ForcedSubmission, trajectory.game, seen)
+                start = partial(ForcedSubmission, trajectory.game, seen, {})
                 forks.append(Fork(number, start, submits, is_promising=belief.top >= _WORTH_FORKING))
         return forks
 
