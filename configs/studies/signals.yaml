@@ -39,11 +39,11 @@ recipe:
       lr_scheduler_type: constant
     - {<<: *spoil, name: dawdling, data: [{player: dawdling, games: 4000}], max_steps: 250}
 
-    # Each arm has the better of two learning rates, on training classes.
+    # Each arm has the better of two learning rates, on training classes, with seed 0.
     - &arm
-      name: rash-win
+      name: hasty-win
       kind: grpo
-      start: rash
+      start: hasty
       rewards: {win: 1}
       credit: decision
       temperature: 0.7
@@ -51,18 +51,18 @@ recipe:
       num_generations: 8
       per_device_train_batch_size: 32
       gradient_accumulation_steps: 2
-      learning_rate: 4e-4
+      learning_rate: 5e-4
       logging_steps: 1
-    - {<<: *arm, name: rash-win-flat, rewards: {win: 1, per-experiment: 0.02}, learning_rate: 1e-3}
-    - {<<: *arm, name: rash-win-stop, rewards: {win: 1, stop: 0.2}, learning_rate: 1e-3}
-    - {<<: *arm, name: hasty-win, start: hasty}
-    - {<<: *arm, name: hasty-win-stop, start: hasty, rewards: {win: 1, stop: 0.2}}
+    - {<<: *arm, name: hasty-win-stop, rewards: {win: 1, stop: 0.2}}
+    - {<<: *arm, name: rash-win, start: rash, learning_rate: 1e-3}
+    - {<<: *arm, name: rash-win-flat, start: rash, rewards: {win: 1, per-experiment: 0.02}}
+    - {<<: *arm, name: rash-win-stop, start: rash, rewards: {win: 1, stop: 0.2}}
     # At a lower temperature, this start would too seldom try submitting.
-    - &dawdling {<<: *arm, name: dawdling-win, start: dawdling, temperature: 1, learning_rate: 3e-4}
+    - &dawdling {<<: *arm, name: dawdling-win, start: dawdling, temperature: 1, learning_rate: 2.5e-4}
     - <<: *dawdling
       name: dawdling-win-stop
       rewards: {win: 1, stop: {experiment_cost: 0.05, waiting_weight: 20}}
-      learning_rate: 6e-4
+      learning_rate: 5e-4
 
 arms: [rash-win, rash-win-flat, rash-win-stop, hasty-win, hasty-win-stop, dawdling-win, dawdling-win-stop]
 flops: 1.5e+11
