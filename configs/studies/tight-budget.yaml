@@ -26,7 +26,7 @@ recipe:
       per_device_train_batch_size: 16
       learning_rate: 1e-3
 
-    # Each arm has the better of two learning rates, on training classes.
+    # Each arm has the better of two learning rates, on training classes, with seed 0.
     - name: more-sft
       kind: sft
       start: taught
@@ -49,11 +49,12 @@ recipe:
       learning_rate: 2e-4
       logging_steps: 1
     - {<<: *grpo, name: plain-grpo, credit: game}
+    - {<<: *grpo, name: informed-grpo, rewards: {win: 1, information: 1}}
 
-arms: [more-sft, grpo, plain-grpo]
+arms: [more-sft, grpo, plain-grpo, informed-grpo]
 flops: 1.5e+11
 primary: [more-sft, grpo]
-exploratory: [[plain-grpo, grpo]]
+exploratory: [[plain-grpo, grpo], [more-sft, informed-grpo]]
 seeds: [1, 2, 3]
 tiers: [T2]
 games_per_class: 6
