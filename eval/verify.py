@@ -84,6 +84,7 @@ def _replay(trajectory: ZendoTrajectory, dialect: Dialect | None) -> None:
             if (
                 isinstance(turn.action, Submit)
                 and turn.example
+                and turn.example != replayed.example  # the engine's own needs no second look
                 and not space.contradicted(turn.action.rule, [turn.example])
             ):
                 raise UserError("the counterexample doesn't refute the submission")

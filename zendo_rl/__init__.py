@@ -1,6 +1,5 @@
 """Teach small language models to find a hidden Zendo rule by experiment."""
 
-import logging
 import os
 import sys
 from importlib import import_module
@@ -36,7 +35,6 @@ os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 # On some CPUs, importing bitsandbytes fetches an optional kernel from the Hub, and peft always imports it.
 os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
-logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 # The hub reads its variable once, which a program that imported it first has already done.
 if (_hub := sys.modules.get("huggingface_hub.constants")) and os.environ["HF_HUB_DISABLE_TELEMETRY"] == "1":
     vars(_hub)["HF_HUB_DISABLE_TELEMETRY"] = True

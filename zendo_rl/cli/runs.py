@@ -4,8 +4,7 @@ import json
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
-from itertools import combinations
-from itertools import chain
+from itertools import chain, combinations
 from pathlib import Path
 
 from zendo_rl.data.curriculum import Curriculum

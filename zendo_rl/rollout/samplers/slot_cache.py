@@ -89,6 +89,7 @@ class SlotCache(Slots):
         in_a_row = slots == list(range(slots[0], slots[0] + len(slots)))
         self._rows: slice | Tensor = slice(slots[0], slots[-1] + 1) if in_a_row else self._rows_B
         self._positions_BW = (torch.tensor(lengths)[:, None] + torch.arange(width)).to(self.device)
+        self._places: dict[int, Tensor] = {}  # of the new keys and values, by a layer's number of heads
         visible = torch.arange(self._seen, device=self.device) <= self._positions_BW[:, None, :, None]
         mask = torch.where(visible, 0.0, -torch.inf)
         span = _CPU_SPAN if self.device.type == "cpu" else len(slots)
@@ -103,7 +104,14 @@ class SlotCache(Slots):
 
     def _append(self, key: tuple[str, int], new_BHWD: Tensor) -> Tensor:
         stored = self.by_position(key, new_BHWD)
-        stored[self._rows_B[:, None], :, self._positions_BW] = new_BHWD.transpose(1, 2)
+        _, heads, _, features = new_BHWD.shape
+        if heads not in self._places:
+            starts_BH = (
+                self._rows_B[:, None] * heads + torch.arange(heads, device=self.device)
+            ) * self._length
+            self._places[heads] = (starts_BH[..., None] + self._positions_BW[:, None]).flatten()
+        # This copies whole vectors, where indexing would go number by number.
+        stored.view(-1, features).index_copy_(0, self._places[heads], new_BHWD.reshape(-1, features))
         return stored[self._rows, :, : self._seen]
 
     def get_seq_length(self, layer: int = 0) -> int:
