@@ -21,7 +21,8 @@ def fingerprint(hidden: RuleClass, seeds: tuple[Example, Example]) -> str:
 def deal(hidden: RuleClass, name: str, salt: str = "", settings: GameSettings = STANDARD) -> Game:
     space = space_of(hidden.world)
     truth, rng = space.truth(hidden.rule), stream("deal", salt, name, hidden.rule)
-    seeds = Example(space.draw(truth, rng), True), Example(space.draw(space.complement(truth), rng), False)
+    positive, negative = space.draw_either_side(truth, rng)
+    seeds = Example(positive, True), Example(negative, False)
     return Game(f"{name}#{fingerprint(hidden, seeds)}", hidden, seeds, rng.getrandbits(63), settings)
 
 

@@ -88,12 +88,9 @@ class SceneSpace:
     def _group_counts(self, scenes: Bits) -> NDArray[np.uint32]:
         return np.bitwise_count(self._groups_GW & scenes).sum(axis=1, dtype=np.uint32)
 
-    def _group_chances(self, scenes: Bits) -> NDArray[np.float64]:
-        return self._group_counts(scenes) * self._chances_G
-
     def chance(self, scenes: Bits) -> float:
         """The chance of these scenes, when a size and then each piece is drawn uniformly."""
-        return float(self._group_chances(scenes).sum())
+        return float((self._group_counts(scenes) * self._chances_G).sum())
 
     def chances(self, scenes: Bits) -> tuple[float, float]:
         """Of these scenes, and of all others."""
@@ -103,7 +100,16 @@ class SceneSpace:
 
     def draw(self, scenes: Bits, rng: random.Random) -> Scene:
         """Draw from that distribution, restricted to these scenes."""
-        (group,) = rng.choices(self._groups_GW, self._group_chances(scenes).tolist())
+        return self._draw(scenes, self._group_counts(scenes), rng)
+
+    def draw_either_side(self, scenes: Bits, rng: random.Random) -> tuple[Scene, Scene]:
+        """One of these scenes, and one of all others."""
+        inside_G = self._group_counts(scenes)
+        outside_G = self._group_sizes_G - inside_G
+        return self._draw(scenes, inside_G, rng), self._draw(self.complement(scenes), outside_G, rng)
+
+    def _draw(self, scenes: Bits, counts_G: NDArray[np.uint32], rng: random.Random) -> Scene:
+        (group,) = rng.choices(self._groups_GW, (counts_G * self._chances_G).tolist())
         members = group & scenes
         running = np.bitwise_count(members).cumsum(dtype=np.int32)
         rank = int(rng.random() * running.item(-1))
