@@ -91,6 +91,7 @@ class Stage(Settings):
     start: str | None = None  # an earlier stage; without one, `model`
     model: str = TINY
     tiny: dict[str, Any] = Field(default_factory=dict)  # changes to the tiny model's transformers config
+    game_tokens: bool = False  # give a pretrained model the tiny model's tokenizer, with a token a piece
     lora: Lora | None = None
     optimizer: Literal["adamw", "muon"] = "adamw"
     momentum: float = Field(default=0.95, ge=0, lt=1)  # Muon's
@@ -139,7 +140,11 @@ class Stage(Settings):
     def own_dialect(self) -> str | None:
         """None where it is inherited. Piece tokens serve the terse dialect alone."""
         has_piece_tokens = not self.start and self.model == TINY and self.tiny.get("piece_tokens")
-        return self.dialect or ("terse" if has_piece_tokens else None)
+        return self.dialect or ("terse" if has_piece_tokens or self.has_new_tokens else None)
+
+    @property
+    def has_new_tokens(self) -> bool:
+        return self.game_tokens and not self.start and self.model != TINY
 
     @property
     def tier_weights(self) -> dict[str, float]:

@@ -24,7 +24,8 @@ def unused_keys(settings: dict[str, Any]) -> Iterator[Unused]:
     checkpointing = get("gradient_checkpointing") or get("activation_checkpointing")
     # When, the starts of the keys that then do nothing, the key that makes it so, and why.
     rules: list[tuple[object, tuple[str, ...], str, str]] = [
-        (get("start"), ("model", "tiny"), "start", "beside start"),
+        (get("start"), ("model", "tiny", "game_tokens"), "start", "beside start"),
+        (get("model") == "tiny", ("game_tokens",), "model", "on the tiny model, which has tiny.piece_tokens"),
         (not get("start") and get("model") != "tiny", ("tiny",), "model", "on another model"),
         (not get("prior"), ("held_out", "world"), "prior", "without prior"),
         (get("prior") and "benchmark" not in settings["prior"], ("tiers",), "prior", "without the benchmark"),

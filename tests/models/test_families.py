@@ -78,6 +78,25 @@ def test_all_the_weights_can_train(name):
     assert_trains_plays_and_exports()
 
 
+@pytest.mark.parametrize("name", ["llama", "qwen3_5_text", "gemma3", "gpt_oss"])
+def test_a_model_takes_the_games_tokens(name):
+    source, keys = Checkpoint(save_family(name)), {"game_tokens": True, "lora": {"rank": 2}}
+    cli(*pipeline(**keys), "--dry-run")
+    assert_trains_plays_and_exports(**keys)
+    trained = Checkpoint("run/grpo")
+    assert trained.card.dialect == "terse" and trained.card.unknown_history
+    old, new = (load_torch_model(model).get_input_embeddings().weight for model in (source, trained.base))
+    (piece,), (word,) = map(trained.tokenizer.encode, ["[RED WEDGE SMALL FLAT]", " exists"])
+    for token, text in (piece, " red wedge small flat"), (word, " exists"):
+        parts = old[source.tokenizer.encode(text)] - old.mean(0)
+        assert torch.allclose(new[token] - old.mean(0), parts.sum(0) / len(parts) ** 0.5, atol=1e-6)
+
+
+def test_game_tokens_are_refused_where_each_layer_has_embeddings():
+    save_family("gemma4")
+    assert "in each layer" in cli_error(*pipeline(game_tokens=True))
+
+
 @pytest.mark.parametrize("target", ["embed_tokens", "lm_head"])
 def test_lora_on_either_end_of_tied_embeddings(target, monkeypatch):
     monkeypatch.setattr("zendo_rl.train.logprobs.FUSED_HEAD_DEVICES", ("cpu",))

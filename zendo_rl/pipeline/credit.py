@@ -43,7 +43,11 @@ class _StartModel:
     @cached_property
     def _player(self) -> ModelPlayer:
         stage, pipeline = self._stage, self._pipeline
-        if not (pipeline.is_finished(stage.start) if stage.start else stage.model != TINY):
+        if not (
+            pipeline.is_finished(stage.start)
+            if stage.start
+            else stage.model != TINY and not stage.game_tokens
+        ):
             raise UserError(
                 f"a model has to play, and the start of stage {stage.name} is not trained yet: "
                 "give --model CHECKPOINT, or the --out of its run"

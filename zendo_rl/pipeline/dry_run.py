@@ -14,6 +14,7 @@ from zendo_rl.data.dataset import describe, rows_within, trace_rows
 from zendo_rl.errors import UserError, printable
 from zendo_rl.files import CONFIGS, read_yaml
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.game_tokens import save_with_game_tokens
 from zendo_rl.models.tiny import save_tiny
 from zendo_rl.models.torch_model import weightless_model
 from zendo_rl.pipeline.run import Pipeline
@@ -80,6 +81,9 @@ def weightless_task(pipeline: Pipeline, stage: Stage, scratch: Path) -> StageTas
         )
     if stage.start:
         return task_for(stage, scratch, Checkpoint(pipeline.folder(stage.start), weights=False))
+    if stage.has_new_tokens:
+        save_with_game_tokens(Checkpoint(stage.model, weights=False), scratch, weights=False)
+        return task_for(stage, scratch, Checkpoint(scratch, weights=False))
     shape = stage.tiny
     if stage.model != TINY:
         try:

@@ -17,6 +17,7 @@ from zendo_rl.files import locked, read_text, read_yaml
 from zendo_rl.game.prior_files import load_excluded, load_prior, load_world
 from zendo_rl.models.card import CARD_FILE, Card
 from zendo_rl.models.checkpoint import Checkpoint, read_card
+from zendo_rl.models.game_tokens import save_with_game_tokens
 from zendo_rl.models.tiny import save_tiny
 from zendo_rl.pipeline.stage_folder import CONFIG_FILE, Config, StageFolder
 from zendo_rl.players.loader import PlayerLoader, PlayerSpec
@@ -153,9 +154,12 @@ class Pipeline:
             folder.begin(place, config)
             if not start:
                 save_tiny(place / "init", stage.seed, **stage.tiny)
+            elif stage.has_new_tokens:
+                save_with_game_tokens(start, place / "init")
         PartialState().wait_for_everyone()
         if not (place / CARD_FILE).exists():
-            task = task_for(stage, place, start or Checkpoint(place / "init"))
+            first = start if start and not stage.has_new_tokens else Checkpoint(place / "init")
+            task = task_for(stage, place, first)
             for text in task.notes() if main else ():
                 note(text)
             train_stage(task.setup)
