@@ -102,10 +102,12 @@ class ZendoEnv:
 class ForcedSubmission(ZendoEnv):
     """A game taken up where `seen` has it. The player must submit, and has one reply to do it."""
 
-    def __init__(self, game: Game, seen: Observation, answers: dict[Action, Example | None]) -> None:
+    def __init__(
+        self, game: Game, seen: Observation, answers: dict[Action, Example | None] | None = None
+    ) -> None:
         """The draws from one state share `answers`, since they mostly repeat a few rules."""
         super().__init__(game)
-        self._seen, self._answers = seen, answers
+        self._seen, self._answers = seen, {} if answers is None else answers
 
     def _answer(self, reply: Reply) -> Example | None:
         if reply.action not in self._answers:
