@@ -47,22 +47,21 @@ recipe:
       rewards: {win: 1}
       credit: decision
       temperature: 0.7
-      max_steps: 1000  # the budget ends it sooner
-      num_generations: 8
+      max_steps: 3000  # the budget ends it sooner
+      num_generations: 4
       per_device_train_batch_size: 32
-      gradient_accumulation_steps: 2
+      momentum: 0.8  # the policy changes within a few steps, and older gradients make it overshoot
       learning_rate: 5e-4
       logging_steps: 1
     - {<<: *arm, name: hasty-win-stop, rewards: {win: 1, stop: 0.2}}
-    - {<<: *arm, name: rash-win, start: rash, learning_rate: 1e-3}
+    - {<<: *arm, name: rash-win, start: rash}
     - {<<: *arm, name: rash-win-flat, start: rash, rewards: {win: 1, per-experiment: 0.02}}
     - {<<: *arm, name: rash-win-stop, start: rash, rewards: {win: 1, stop: 0.2}}
-    # At a lower temperature, this start would too seldom try submitting.
-    - &dawdling {<<: *arm, name: dawdling-win, start: dawdling, temperature: 1, learning_rate: 2.5e-4}
-    - <<: *dawdling
+    - {<<: *arm, name: dawdling-win, start: dawdling}
+    - <<: *arm
       name: dawdling-win-stop
+      start: dawdling
       rewards: {win: 1, stop: {experiment_cost: 0.05, waiting_weight: 20}}
-      learning_rate: 5e-4
 
 arms: [rash-win, rash-win-flat, rash-win-stop, hasty-win, hasty-win-stop, dawdling-win, dawdling-win-stop]
 flops: 1.5e+11

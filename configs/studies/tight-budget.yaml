@@ -42,11 +42,11 @@ recipe:
       rewards: {win: 1}
       credit: decision
       temperature: 0.7
-      max_steps: 1000  # the budget ends it sooner
-      num_generations: 8
+      max_steps: 3000  # the budget ends it sooner
+      num_generations: 4
       per_device_train_batch_size: 32
-      gradient_accumulation_steps: 2
-      learning_rate: 2e-4
+      momentum: 0.8  # the policy changes within a few steps, and older gradients make it overshoot
+      learning_rate: 5e-4
       logging_steps: 1
     - {<<: *grpo, name: plain-grpo, credit: game}
     - {<<: *grpo, name: informed-grpo, rewards: {win: 1, information: 1}}
