@@ -46,10 +46,10 @@ recipe:
       num_generations: 4
       per_device_train_batch_size: 32
       momentum: 0.8  # the policy changes within a few steps, and older gradients make it overshoot
-      learning_rate: 5e-4
+      learning_rate: 2e-4
       logging_steps: 1
     - {<<: *grpo, name: plain-grpo, credit: game}
-    - {<<: *grpo, name: informed-grpo, rewards: {win: 1, information: 1}}
+    - {<<: *grpo, name: informed-grpo, rewards: {win: 1, information: 1}, learning_rate: 5e-4}
 
 arms: [more-sft, grpo, plain-grpo, informed-grpo]
 flops: 1.5e+11
