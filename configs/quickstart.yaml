@@ -31,9 +31,9 @@ stages:
     credit: decision
     retries: 16
     max_game_tokens: 320
-    max_steps: 80
-    num_generations: 8
+    max_steps: 320
+    num_generations: 2  # more deals teach more than more copies of one
     per_device_train_batch_size: 32
-    gradient_accumulation_steps: 4
-    learning_rate: 3e-4
-    logging_steps: 5
+    learning_rate: 4e-4
+    momentum: 0.8
+    logging_steps: 20

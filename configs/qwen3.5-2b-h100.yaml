@@ -26,7 +26,8 @@ stages:
     rewards: {win: 1}  # from a start that submits too soon to win, add stop: 0.2
     credit: decision
     max_steps: 200
-    num_generations: 8
+    num_generations: 4  # small groups and little momentum did best on the tiny model
+    adam_beta1: 0.8
     per_device_train_batch_size: 4
     gradient_accumulation_steps: 32
     learning_rate: 2e-5

@@ -37,7 +37,8 @@ recipe:
       rewards: {win: 1}
       credit: decision
       max_steps: 1000  # the budget ends it sooner
-      num_generations: 8
+      num_generations: 4
+      adam_beta1: 0.8
       per_device_train_batch_size: 4
       gradient_accumulation_steps: 32
       learning_rate: 1e-5
