@@ -1,6 +1,7 @@
 # LoRA on one H100. Never run on the real weights, so the learning rates are starting points.
 # For thinking, add: --sampling '{thinking: true, thinking_budget: 256, temperature: 1.0, top_p: 0.95, top_k: 20, presence_penalty: 1.5}'
 # and: --data '[{player: scientist, games: 15000, reasoning: true}, {player: fallible, games: 1000, reasoning: true}]'
+# If it need not think or read instructions, --game_tokens true gives far shorter games, as it does SmolLM2.
 model: Qwen/Qwen3.5-2B
 lora: {rank: 32, alpha: 64}
 exclude: [unseen-pairs]
