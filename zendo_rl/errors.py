@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from zendo_rl.privacy import public
-
 
 class UserError(Exception):
     """Bad input. The message names the cause."""
@@ -18,6 +16,8 @@ def printable(text: str) -> str:
 
 
 def one_line(message: str) -> str:
+    from zendo_rl.privacy import public  # here, so that --help doesn't wait for it
+
     return printable(public(" ".join(message.split())))
 
 
