@@ -12,7 +12,7 @@ from zendo_rl.game.dialects.terse import write_pieces
 from zendo_rl.game.world import BASE_WORLD
 from zendo_rl.models.card import CARD_FILE
 from zendo_rl.models.checkpoint import Checkpoint
-from zendo_rl.models.tiny import tiny_tokenizer
+from zendo_rl.models.tiny import special_ids, tiny_tokenizer
 from zendo_rl.models.torch_model import load_torch_model
 from zendo_rl.outputs import write_whole
 
@@ -24,11 +24,7 @@ def save_with_game_tokens(source: Checkpoint, folder: Path, weights: bool = True
     if source.text_config.get("hidden_size_per_layer_input"):
         raise UserError(f"game_tokens can't replace the embeddings that {source.name} has in each layer")
     tokenizer = tiny_tokenizer(piece_tokens=True)
-    ids = {
-        "bos_token_id": None,
-        "eos_token_id": tokenizer.eos_token_id,
-        "pad_token_id": tokenizer.pad_token_id,
-    }
+    ids = special_ids(tokenizer)
     tokenizer.save_pretrained(folder)
     write_whole(folder / CARD_FILE, source.card.model_dump_json())
     if not weights:

@@ -76,6 +76,15 @@ def tiny_tokenizer(piece_tokens: bool = False) -> Any:
     )
 
 
+def special_ids(tokenizer: Any) -> dict[str, Any]:
+    """As a model's config takes them."""
+    return {
+        "bos_token_id": None,
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": tokenizer.pad_token_id,
+    }
+
+
 def tiny_parts(
     chat_template: str | None = None, piece_tokens: bool = False, **changes: Any
 ) -> tuple[Any, Any]:
@@ -93,12 +102,7 @@ def tiny_parts(
         raise UserError(f"unknown key tiny.{unknown[0]}")
     shape.setdefault("head_dim", shape["hidden_size"] // shape["num_attention_heads"])
     shape.setdefault("vocab_size", len(tokenizer))
-    ids = {
-        "bos_token_id": None,
-        "eos_token_id": tokenizer.eos_token_id,
-        "pad_token_id": tokenizer.pad_token_id,
-    }
-    return tokenizer, AutoConfig.for_model(model_type, **ids, **shape)
+    return tokenizer, AutoConfig.for_model(model_type, **special_ids(tokenizer), **shape)
 
 
 def save_tiny(folder: Path, seed: int = 0, weights: bool = True, **changes: Any) -> None:
