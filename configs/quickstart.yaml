@@ -32,7 +32,7 @@ stages:
     retries: 16
     max_game_tokens: 320
     max_steps: 320
-    num_generations: 2  # more deals teach more than more copies of one
+    num_generations: 2
     per_device_train_batch_size: 32
     learning_rate: 4e-4
     momentum: 0.8
