@@ -9,7 +9,7 @@ from support import SHAPES
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.models.torch_model import load_for_play
-from zendo_rl.rollout.samplers import slot_cache
+from zendo_rl.rollout.samplers import slots
 from zendo_rl.rollout.samplers.base import Request
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 
@@ -33,7 +33,7 @@ def reply(sampler, prompts):
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_the_cache_shrinks_after_a_long_game_and_when_idle(random_models, name, monkeypatch):
-    monkeypatch.setattr(slot_cache, "_GROWTH", 4)
+    monkeypatch.setattr(slots, "_GROWTH", 4)
     model = load_for_play(Checkpoint(random_models / name))
     sampler = TorchSampler(model, Sampling(temperature=1.0), 64)
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 import torch
+from families import save_family
 from support import SHAPES, dev_games, played
 
 from zendo_rl.core.trajectory import OUT_OF_CONTEXT
@@ -22,6 +23,7 @@ from zendo_rl.players.loader import PlayerLoader, PlayerSpec
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import collect, play
 from zendo_rl.rollout.samplers.base import Request
+from zendo_rl.rollout.samplers.drafts import Drafter
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.rollout.samplers.torch_tokens import choose_tokens
 
@@ -84,10 +86,50 @@ def test_a_row_that_is_sampling_does_not_make_the_others_read_token_by_token(ran
 
 
 def test_history_is_never_read_twice(random_models, monkeypatch):
+    monkeypatch.setattr(Drafter, "width", lambda *_: 1)
     read, forward = [], TorchSampler._forward
     monkeypatch.setattr(TorchSampler, "_forward", lambda *a: read.append(sum(map(len, a[-1]))) or forward(*a))
     _, _, games = rollouts(random_models / "llama")
     assert sum(read) < sum(len(replies(game)[-1].tokens.ids) - 1 for game in games)
+
+
+@pytest.mark.parametrize(
+    "sampling",
+    [
+        {"temperature": 0},
+        {"temperature": 0.05},
+        {"temperature": 0.05, "presence_penalty": 0.1, "top_k": 3},
+        {"temperature": 0.05, "grammar": True},
+    ],
+)
+def test_drafts_save_passes_and_change_no_game(random_models, monkeypatch, sampling):
+    passes, forward = [], TorchSampler._forward
+    monkeypatch.setattr(TorchSampler, "_forward", lambda *a: passes.append(1) or forward(*a))
+
+    def tokens_and_passes():
+        passes.clear()
+        _, _, games = rollouts(random_models / "llama", capacity=2, max_answer_tokens=24, **sampling)
+        return [reply.tokens for game in games for reply in replies(game)], len(passes)
+
+    drafted, fewer = tokens_and_passes()
+    monkeypatch.setattr(Drafter, "draft", lambda *_: [])
+    plain, more = tokens_and_passes()
+    assert [(tokens.ids, tokens.supports) for tokens in drafted] == [(t.ids, t.supports) for t in plain]
+    for one, other in zip(drafted, plain):
+        assert one.logprobs == pytest.approx(other.logprobs, abs=1e-3)
+    assert fewer < more
+
+
+def test_a_pass_stays_within_a_models_learned_positions():
+    model = load_for_play(Checkpoint(save_family("gpt2", max_position_embeddings=20)))
+    sampler = TorchSampler(model, Sampling(), 2)
+    requests = [Request(i, [5] * size, 0, frozenset(), 4, random.Random(0)) for i, size in enumerate((16, 2))]
+    for request in requests:
+        sampler.submit(request)
+    while len(requests[0].sampled) < 4:
+        sampler.finished()
+    expected = model.generate(torch.tensor([[5] * 16]), max_new_tokens=4, do_sample=False)
+    assert requests[0].sampled == expected[0, 16:].tolist()
 
 
 @pytest.mark.parametrize("thinking", [False, True])

@@ -8,7 +8,7 @@ import torch
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.merging import is_mergeable
 from zendo_rl.models.sampling import Sampling
-from zendo_rl.rollout.samplers.row_sampler import RowSampler
+from zendo_rl.rollout.samplers.torch_rows import TorchRows
 from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 
 # A graph can't wait for a value, as routing to experts or a rotary scale that follows the length does.
@@ -42,7 +42,7 @@ def _uses_graphs(model: Any) -> bool:
     return os.environ.get("ZENDO_CUDA_GRAPHS") == "1" and model.device.type == "cuda" and suits_graphs(model)
 
 
-def torch_sampler(model: Any, sampling: Sampling, capacity: int) -> RowSampler:
+def torch_sampler(model: Any, sampling: Sampling, capacity: int) -> TorchRows:
     if not _uses_graphs(model):
         return TorchSampler(model, sampling, capacity)
     from zendo_rl.rollout.samplers.graphs.sampler import GraphSampler

@@ -26,17 +26,16 @@ def load_backend(
         from zendo_rl.models.mlx_model import (
             load_mlx_model,
             mlx_context_length,
-            mlx_logits,
             mlx_precision,
             mlx_tolerance,
         )
         from zendo_rl.rollout.samplers.mlx_sampler import MlxSampler
 
         model = load_mlx_model(checkpoint)
+        context = mlx_context_length(model, checkpoint)
         if probe := reference_probe(checkpoint):
             who = f"MLX, on {checkpoint.name} ({checkpoint.architecture}),"
-            probe.check(mlx_logits(model, probe.ids), mlx_tolerance(model), who)
-        context = mlx_context_length(model, checkpoint)
+            MlxSampler(model, context, sampling, 1).check(probe, mlx_tolerance(model), who)
         return Loaded(mlx_precision(model), lambda: MlxSampler(model, context, sampling, games))
     if backend == "vllm":
         from zendo_rl.rollout.samplers.vllm_sampler import VllmSampler, check_vllm_sampling

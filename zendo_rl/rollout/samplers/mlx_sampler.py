@@ -1,42 +1,37 @@
-"""Many games at once on MLX, with each game's cache kept between turns."""
+"""Many games at once on MLX."""
 
-import copy
 from collections.abc import Sequence
-from functools import lru_cache, partial
 from itertools import batched
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.generate import BatchGenerator, StopSequences
-from mlx_lm.models.cache import make_prompt_cache
+import numpy as np
 
 from zendo_rl.core.trees import padded
+from zendo_rl.models.probe import Probe
 from zendo_rl.models.sampling import Sampling
-from zendo_rl.rollout.collector import PlayId
 from zendo_rl.rollout.samplers.base import Branches, Request, by_stem
-from zendo_rl.rollout.samplers.mlx_tokens import Chooser
+from zendo_rl.rollout.samplers.mlx_cache import MlxCache
+from zendo_rl.rollout.samplers.mlx_tokens import choose_tokens
+from zendo_rl.rollout.samplers.row_sampler import FIRST_GAME_SLOT
+from zendo_rl.rollout.samplers.stepping import SteppingSampler
 
-_PREFIXES = 3  # system prompts, one for each world in play
-
-
-def _cache_after(model: Any, prefix: tuple[int, ...]) -> Any:
-    cache = make_prompt_cache(model)
-    model(mx.array([prefix]), cache=cache)
-    mx.eval([layer.state for layer in cache])
-    return cache
+_PASS_COST = 24  # in tokens
+_IDLE_COLUMNS = 4  # so many with no wanted logits are read apart, where the output layer never runs
 
 
-class MlxSampler:
+class MlxSampler(SteppingSampler):
     """For evaluation: it reports no log-probabilities."""
 
+    _cache: MlxCache
+
     def __init__(self, model: Any, context_length: int, sampling: Sampling, capacity: int) -> None:
-        self.sampling, self.capacity, self.context_length = sampling, capacity, context_length
-        self._model = model
-        self._generator = BatchGenerator(model, completion_batch_size=capacity, prefill_batch_size=capacity)
-        self._requests: dict[int, Request] = {}
-        self._caches: dict[PlayId, tuple[list[int], Any]] = {}
-        self._cache_after = lru_cache(_PREFIXES)(partial(_cache_after, model))
-        self._chooser = Chooser(sampling)
+        super().__init__(sampling, capacity, context_length)
+        self._model, self._cache = model, MlxCache(model, FIRST_GAME_SLOT)
+        self._set_up(self._cache.has_states, _PASS_COST, in_waves=mx.default_device() == mx.cpu)
+
+    def check(self, probe: Probe, tolerance: float, who: str) -> None:
+        self._check(probe, tolerance, who, lambda logits: np.array(logits.astype(mx.float32)))
 
     def likeliest_next(self, prompts: Sequence[Branches]) -> list[list[int]]:
         tokens: list[int] = []
@@ -50,33 +45,19 @@ class MlxSampler:
             )
         return by_stem(tokens, prompts)
 
-    def submit(self, request: Request) -> None:
-        read, cache = self._caches.pop(request.play_id, ([], None))
-        if not 0 < len(read) < len(request.prompt) or request.prompt[: len(read)] != read:
-            read = request.prompt[: request.shared]
-            cache = copy.deepcopy(self._cache_after(tuple(read))) if read else None
-        temperature = request.temperature_under(self.sampling)
-        plain = not (temperature or self.sampling.presence_penalty or request.constraint)
-        (uid,) = self._generator.insert(
-            [request.prompt[len(read) :]],
-            max_tokens=[request.max_tokens],
-            caches=[cache],
-            samplers=[None if plain else self._chooser],
-            logits_processors=[[] if plain else [self._chooser.row_for(request)]],
-            stop_sequences=[StopSequences([[token] for token in request.stop_ids])],
-        )
-        self._requests[uid] = request
+    def _forward(
+        self, wanted: list[int], slots: list[int], lengths: list[int], tokens: list[list[int]]
+    ) -> Any:
+        ids_BW = mx.array(tokens)
+        rows, columns = np.divmod(np.array(wanted, np.int32), ids_BW.shape[1])
+        first = int(columns.min(initial=ids_BW.shape[1]))
+        first = first if first >= _IDLE_COLUMNS or not wanted else 0
+        if first:
+            self._cache.read(self._model, ids_BW[:, :first], slots, lengths)
+        if not wanted:
+            return None
+        logits_BWV = self._cache.read(self._model, ids_BW[:, first:], slots, [n + first for n in lengths])
+        return logits_BWV[mx.array(rows), mx.array(columns - first)]
 
-    def finished(self) -> list[Request]:
-        done: list[Request] = []
-        while self._requests and not done:
-            for response in self._generator.next_generated():
-                request = self._requests[response.uid]
-                request.sampled.append(response.token)
-                if response.finish_reason:
-                    self._caches[request.play_id] = (request.prompt + request.sampled, response.prompt_cache)
-                    done.append(self._requests.pop(response.uid))
-        return done
-
-    def release(self, play_id: PlayId) -> None:
-        self._caches.pop(play_id, None)
+    def _choose(self, logits: Any, picks: list[int], requests: list[Request]) -> None:
+        choose_tokens(logits[mx.array(picks)], requests, self.sampling)

@@ -1,4 +1,4 @@
-"""What both torch samplers do alike: keep each game's place in a cache between turns.
+"""What the torch and MLX samplers do alike: keep each game's place in a cache between turns.
 
 Games whose tokens are the same so far, as in a GRPO group, share one row until they part. A new row
 starts as a copy of the system prompt's.
@@ -6,25 +6,20 @@ starts as a copy of the system prompt's.
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from zendo_rl.errors import UserError
-from zendo_rl.models.checkpoint import Checkpoint, context_length
 from zendo_rl.models.probe import Probe
 from zendo_rl.models.sampling import Sampling
-from zendo_rl.models.torch_model import evaluating, tolerance_of
 from zendo_rl.rollout.collector import PlayId
-from zendo_rl.rollout.samplers.base import Branches, Request
-from zendo_rl.rollout.samplers.slot_cache import Slots
-from zendo_rl.rollout.samplers.torch_tokens import choose_tokens
-from zendo_rl.rollout.samplers.torch_trees import likeliest_next
+from zendo_rl.rollout.samplers.base import Request
+from zendo_rl.rollout.samplers.slots import Slots
 
 BLANK_SLOT = 0
 _PREFIX_SLOTS = (1, 2, 3)  # system prompts, one for each world in play
@@ -32,7 +27,7 @@ FIRST_GAME_SLOT = 4
 
 
 @dataclass(slots=True, eq=False)
-class _Game:
+class Game:
     request: Request
     ids: list[int]  # the prompt, and what was sampled since
     row: CacheRow | None = None
@@ -42,7 +37,7 @@ class _Game:
 class CacheRow:
     slot: int
     length: int  # how many tokens the cache holds
-    games: list[_Game]
+    games: list[Game]
 
     @property
     def unread(self) -> int:
@@ -52,32 +47,25 @@ class CacheRow:
 class RowSampler(ABC):
     _cache: Slots
 
-    def __init__(self, model: Any, sampling: Sampling, capacity: int) -> None:
-        self.model = model.get_base_model() if hasattr(model, "peft_config") else model
-        self.sampling, self.capacity = sampling, capacity
-        self.context_length = context_length(vars(self.model.config))
-        self._games: dict[PlayId, _Game] = {}
-        self._joining: list[_Game] = []
+    def __init__(self, sampling: Sampling, capacity: int, context_length: int) -> None:
+        self.sampling, self.capacity, self.context_length = sampling, capacity, context_length
+        self._games: dict[PlayId, Game] = {}
+        self._joining: list[Game] = []
         self._rows: list[CacheRow] = []  # in the order of their slots, with no gaps
         self._prefixes: dict[tuple[int, ...], int] = {}
 
-    @torch.inference_mode()
-    def check(self, probe: Probe, checkpoint: Checkpoint) -> None:
+    def _check(self, probe: Probe, tolerance: float, who: str, as_numpy: Callable[[Any], Any]) -> None:
         """Read the probe piece by piece through the cache. This uses the sampler up."""
-        who = f"the torch sampler, on {checkpoint.name} ({checkpoint.architecture}),"
         ends = [position + 1 for position in probe.positions]
         try:
-            with evaluating(self.model), self._attending():
+            with self._running():
                 logits = [
-                    self._forward([0], [_PREFIX_SLOTS[0]], [start], [probe.ids[start:end]])
+                    self._forward([end - start - 1], [_PREFIX_SLOTS[0]], [start], [probe.ids[start:end]])
                     for start, end in pairwise([0, *ends])
                 ]
         except (AttributeError, TypeError, ValueError, IndexError, RuntimeError) as error:
             raise UserError(f"{who} fails: {error}") from None
-        probe.check(torch.cat(logits).cpu().numpy(), tolerance_of(self.model), who)
-
-    def likeliest_next(self, prompts: Sequence[Branches]) -> list[list[int]]:
-        return likeliest_next(self.model, prompts)
+        probe.check(np.concatenate([as_numpy(part) for part in logits]), tolerance, who)
 
     def submit(self, request: Request) -> None:
         game = self._games.get(request.play_id)
@@ -87,7 +75,7 @@ class RowSampler(ABC):
                 game.request, game.ids = request, list(request.prompt)
                 return
         self.release(request.play_id)
-        self._games[request.play_id] = game = _Game(request, list(request.prompt))
+        self._games[request.play_id] = game = Game(request, list(request.prompt))
         self._joining.append(game)
 
     def release(self, play_id: PlayId) -> None:
@@ -100,12 +88,16 @@ class RowSampler(ABC):
     @abstractmethod
     def _forward(
         self, wanted: list[int], slots: list[int], lengths: list[int], tokens: list[list[int]]
-    ) -> Tensor:
-        """Add tokens to slots that hold so many. Returns the next logits of the `wanted` rows."""
+    ) -> Any:
+        """Add tokens to slots that hold so many. Returns logits after the `wanted`, counting all rows."""
+
+    @abstractmethod
+    def _choose(self, logits: Any, picks: list[int], requests: list[Request]) -> None:
+        """Add a token to each request, from the logits that it picks."""
 
     @contextmanager
-    def _attending(self) -> Iterator[None]:
-        """Held around each call of `_forward`."""
+    def _running(self) -> Iterator[None]:
+        """Held around all work on the model and its cache."""
         yield
 
     def _close_gaps(self) -> None:
@@ -119,7 +111,7 @@ class RowSampler(ABC):
         self._rows = sorted(live, key=lambda row: row.slot) if gaps else live
         self._cache.slots_in_use = FIRST_GAME_SLOT + len(live)
 
-    def _new_row(self, length: int, games: list[_Game]) -> CacheRow:
+    def _new_row(self, length: int, games: list[Game]) -> CacheRow:
         row = CacheRow(FIRST_GAME_SLOT + len(self._rows), length, games)
         self._rows.append(row)
         self._cache.slots_in_use = row.slot + 1
@@ -162,10 +154,7 @@ class RowSampler(ABC):
         )
         return rows + copies
 
-    def _extend(self, games: list[_Game], logits_BV: Tensor) -> list[Request]:
-        """Sample a token for each game. Returns the requests that are now done."""
-        requests = [game.request for game in games]
-        choose_tokens(logits_BV, requests, self.sampling)
+    def _extend(self, games: list[Game], logits: Any, picks: list[int]) -> None:
+        self._choose(logits, picks, [game.request for game in games])
         for game in games:
             game.ids.append(game.request.sampled[-1])
-        return [request for request in requests if request.done]

@@ -1,4 +1,4 @@
-"""A transformers cache in which every row has its own length, and rows can be copied."""
+"""Slots as a transformers cache, with the attention that reads them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,56 +9,21 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from zendo_rl.rollout.samplers.slots import Slots
+
 ATTENTION = "zendo_slots"
-_GROWTH = 224  # tokens
 _CPU_SPAN = 32  # rows that attend together, and so all read as far as the longest
 
 
-class Slots:
-    """Attention layers keep keys and values by position; linear-attention layers keep a state.
-
-    Nothing is ever padded, since a state can't be trimmed. A new slot is all zeros.
-    """
-
+class TorchSlots(Slots):
     def __init__(self, device: torch.device, slots_in_use: int) -> None:
+        super().__init__(slots_in_use)
         self.device = device
-        self.slots_in_use = self.slots_expected = slots_in_use
-        self._by_position: dict[tuple[str, int], Tensor] = {}  # slots, heads, positions, features
-        self._states: dict[tuple[str, int], Tensor] = {}  # slots first
-        self._slot_count = self._length = 0
 
-    def _reserve(self, length: int) -> None:
-        """Growing also drops unused slots, since the longest games are usually the last few."""
-        if self.slots_in_use <= self._slot_count and length <= self._length:
-            return
-        self._resize(self._grown(length) if length > self._length else self._length)
+    def _zeros(self, like: Tensor, *shape: int) -> Tensor:
+        return like.new_zeros(shape)
 
-    def _grown(self, length: int) -> int:
-        return max(length + _GROWTH, self._length * 5 // 4)
-
-    def trim(self, longest: int) -> None:
-        """Give back memory once most of it is unused. No slot in use holds over `longest` tokens."""
-        length = longest + _GROWTH
-        if self._length > 2 * length or self._slot_count > 4 * max(self.slots_in_use, self.slots_expected):
-            self._resize(min(length, self._length))
-
-    def _resize(self, length: int) -> None:
-        kept, kept_length = min(self._slot_count, self.slots_in_use), min(self._length, length)
-        self._slot_count, self._length = max(self.slots_in_use, self.slots_expected), length
-        for key, old in self._by_position.items():
-            self._by_position[key] = self._new_by_position(old)
-            self._by_position[key][:kept, :, :kept_length] = old[:kept, :, :kept_length]
-        for key, old in self._states.items():
-            self._states[key] = old.new_zeros(self._slot_count, *old.shape[1:])
-            self._states[key][:kept] = old[:kept]
-
-    def _new_by_position(self, like: Tensor) -> Tensor:
-        return like.new_zeros(self._slot_count, like.shape[1], self._length, like.shape[3])
-
-    def copy(self, sources: list[int], targets: list[int], length: int) -> None:
-        if not sources:
-            return
-        self._reserve(length)
+    def _copy(self, sources: list[int], targets: list[int], length: int) -> None:
         source, target = (torch.tensor(slots, device=self.device) for slots in (sources, targets))
         for tensor in [
             *(tensor[:, :, :length] for tensor in self._by_position.values()),
@@ -66,18 +31,8 @@ class Slots:
         ]:
             tensor.index_copy_(0, target, tensor.index_select(0, source))
 
-    def by_position(self, key: tuple[str, int], like_BHWD: Tensor) -> Tensor:
-        if key not in self._by_position:
-            self._by_position[key] = self._new_by_position(like_BHWD)
-        return self._by_position[key]
 
-    def state(self, key: tuple[str, int], like: Tensor) -> Tensor:
-        if key not in self._states:
-            self._states[key] = like.new_zeros(self._slot_count, *like.shape[1:])
-        return self._states[key]
-
-
-class SlotCache(Slots):
+class SlotCache(TorchSlots):
     """For passes in which all rows read as many tokens."""
 
     def begin(self, slots: list[int], lengths: list[int], width: int) -> tuple[Tensor, Tensor]:
@@ -163,7 +118,7 @@ def _attend(
         passed = torch.arange(keys.shape[2], device=keys.device) <= mask.positions[:, None, :, None] - window
         mask = mask.masked_fill(passed, -torch.inf)
     stacked = query.reshape(rows, -1, sharing * width, features).to(keys.dtype)
-    bias = (mask if width == 1 else mask.repeat(1, 1, sharing, 1)).to(keys.dtype)
+    bias = (mask if 1 in (width, sharing) else mask.repeat(1, 1, sharing, 1)).to(keys.dtype)
     attention: Callable[..., Tensor] = scaled_dot_product_attention
     if softcap or s_aux is not None:
         sinks = None if s_aux is None else s_aux.repeat_interleave(width).view(-1, sharing * width, 1)

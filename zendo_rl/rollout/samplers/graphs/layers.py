@@ -10,7 +10,7 @@ from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5GatedDeltaNet, Q
 from triton import cdiv, next_power_of_2
 
 from zendo_rl.rollout.samplers.graphs import kernels
-from zendo_rl.rollout.samplers.slot_cache import Slots, window_of
+from zendo_rl.rollout.samplers.slot_cache import TorchSlots, window_of
 
 ATTENTION = "zendo_flat"
 _GROWTH = 1024  # tokens; each time, the graphs have to be captured again
@@ -18,7 +18,7 @@ _SMALLEST_PRODUCT = 16  # of a side of Triton's matrix products
 _KEYS_AT_ONCE, _CHANNELS_AT_ONCE, _VALUES_AT_ONCE = 32, 512, 32
 
 
-class FlatCache(Slots):
+class FlatCache(TorchSlots):
     def reserve(self, length: int) -> tuple[int, int]:
         """Returns its size. While that stays the same, so do its tensors."""
         self._reserve(length)

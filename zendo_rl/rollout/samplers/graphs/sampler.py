@@ -1,7 +1,7 @@
 """Each pass reads all the tokens that any game has waiting, and samples one more for every game."""
 
 import sys
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,13 @@ from zendo_rl.models.sampling import Sampling
 from zendo_rl.rollout.samplers.base import Request
 from zendo_rl.rollout.samplers.graphs.layers import ATTENTION, FlatCache, flatten_layers
 from zendo_rl.rollout.samplers.graphs.replay import Graphs
-from zendo_rl.rollout.samplers.row_sampler import BLANK_SLOT, FIRST_GAME_SLOT, RowSampler
+from zendo_rl.rollout.samplers.row_sampler import BLANK_SLOT, FIRST_GAME_SLOT
+from zendo_rl.rollout.samplers.torch_rows import TorchRows
 
 PASS_SIZES = (32, 64, 128, 256, 512, 1024, 2048)  # tokens
 
 
-class GraphSampler(RowSampler):
+class GraphSampler(TorchRows):
     """Plays the weights as they were when it was made. Dropping it frees its memory."""
 
     _cache: FlatCache
@@ -44,15 +45,14 @@ class GraphSampler(RowSampler):
 
     def _step(self) -> list[Request]:
         rows = self._parted(list(self._rows), sys.maxsize)
-        logits_BV = self._forward(
-            [i for i, row in enumerate(rows) for _ in row.games],
-            [row.slot for row in rows],
-            [row.length for row in rows],
-            [row.games[0].ids[row.length :] for row in rows],
-        )
+        tokens = [row.games[0].ids[row.length :] for row in rows]
+        lasts = [end - 1 for end in accumulate(map(len, tokens))]
+        logits_BV = self._forward(lasts, [row.slot for row in rows], [row.length for row in rows], tokens)
         for row in rows:
             row.length = len(row.games[0].ids)
-        return self._extend([game for row in rows for game in row.games], logits_BV)
+        games = [game for row in rows for game in row.games]
+        self._extend(games, logits_BV, [i for i, row in enumerate(rows) for _ in row.games])
+        return [game.request for game in games if game.request.done]
 
     def _forward(
         self, wanted: list[int], slots: list[int], lengths: list[int], tokens: list[list[int]]
@@ -64,7 +64,7 @@ class GraphSampler(RowSampler):
         ends = counts.cumsum()
         read = np.arange(ends[-1]) - (ends - counts).repeat(counts)  # of its row, before each token
         listed = np.stack([list(chain(*tokens)), np.repeat(slots, counts), np.repeat(lengths, counts) + read])
-        most, ending = PASS_SIZES[-1], ends[wanted] - 1
+        most, ending = PASS_SIZES[-1], np.array(wanted, int)
         parts = [
             self._pass(listed[:, start : start + most], ending[ending // most == start // most] - start)
             for start in range(0, ends[-1], most)
@@ -80,11 +80,9 @@ class GraphSampler(RowSampler):
         padded[:3, :count] = listed
         firsts = np.flatnonzero(np.diff(listed[1], prepend=-1))
         padded[3, firsts] = np.diff(firsts, append=count)
-        distinct, repeated = np.unique(wanted, return_inverse=True)
-        padded[4, : len(distinct)] = distinct
+        padded[4, : len(wanted)] = wanted
         logits_RV = self._graphs.run(self._logits, torch.from_numpy(padded))
-        chosen = logits_RV[repeated] if len(distinct) < len(wanted) else logits_RV[: len(wanted)]
-        return chosen.to(torch.float32, copy=True)
+        return logits_RV[: len(wanted)].to(torch.float32, copy=True)
 
     def _logits(self, padded: Tensor) -> Tensor:
         """This is what a graph holds, so it must not wait for a value, or depend on one in Python."""
