@@ -11,10 +11,12 @@ from typing import Any
 from zendo_rl.core.trajectory import Reply, Trajectory
 
 SYSTEM_TOKENS, OPENING_TOKENS, REPLY_TOKENS, TURNS = 340, 50, 16, (9, 21)
+CONTEXT_TOKENS = 2048  # that vLLM is asked to allow
+RATE = "games an hour, played and trained on"
 
 
 def _words(count: int, rng: random.Random) -> str:
-    return "".join(rng.choices([" red", " blue", " small", " large"], k=count))
+    return "".join(rng.choices([" color", " shape", " size", " piece"], k=count))
 
 
 class StandIn:
@@ -51,3 +53,8 @@ def even_tokens(trajectory: Trajectory, beliefs: Sequence[Any]) -> float:
     """Groups without signal are skipped. This gives every group some."""
     replies = [turn.reply.tokens for turn in trajectory.turns if turn.reply.tokens]
     return sum(reply.ids[position] % 2 == 0 for reply in replies for position in reply.positions) / 100
+
+
+def check_trained(model: Any) -> None:
+    if not any(weight.any() for name, weight in model.named_parameters() if "lora_B" in name):
+        raise RuntimeError("GRPO didn't change the adapter")
