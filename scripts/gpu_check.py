@@ -1,15 +1,21 @@
 """Try the CUDA paths with random weights and no network. A section that fails doesn't stop the others.
 
-python scripts/gpu_check.py [parity] [learning] [sft] [grpo] [rollouts] [vllm]
+python scripts/gpu_check.py [parity] [learning] [sft] [grpo] [rollouts] [vllm] [async_grpo]
+
+The last two are the peers, and need `.[vllm]`. For async_grpo, fetch its attention kernel beforehand:
+python -c "import kernels; kernels.get_kernel('kernels-community/flash-attn3', version=1)"
 """
 
 import gc
+import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
@@ -17,9 +23,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+os.environ.update(HF_HUB_OFFLINE="1", VLLM_NO_USAGE_STATS="1")
 os.environ.setdefault("USE_HUB_KERNELS", "NO")  # transformers would download some
 os.environ.setdefault("ZENDO_CUDA_GRAPHS", "1")
 
+import async_peer
 import stand_in
 import torch
 from bench_peers import LockStep
@@ -38,7 +46,7 @@ from zendo_rl.models.hardware import torch_device, versions
 from zendo_rl.models.probe import ROUNDED, TF32, check_error
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.models.tiny import tiny_parts
-from zendo_rl.models.torch_model import evaluating, load_torch_model
+from zendo_rl.models.torch_model import evaluating, load_torch_model, weightless_model
 from zendo_rl.pipeline.run import Pipeline
 from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import collect
@@ -48,11 +56,21 @@ from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 from zendo_rl.rollout.text_game import TextGames
 from zendo_rl.rollout.text_prompter import ChatPrompter
 from zendo_rl.tasks import task_for
+from zendo_rl.train.arguments import trainer_arguments
 from zendo_rl.train.recipe import load_recipe
 from zendo_rl.train.stage import build_trainer
+from zendo_rl.train.stage_settings import Stage
 
 SAMPLING = Sampling(temperature=1, max_answer_tokens=stand_in.REPLY_TOKENS)
 GROUP = 8
+GRPO_KEYS = {
+    "start": None,
+    "max_steps": 2,
+    "max_completion_length": stand_in.REPLY_TOKENS,
+    "rewards": {f"{stand_in.__file__}:even_tokens": 1},
+}
+PEERS = {"vllm": "TRL with colocated vLLM", "async_grpo": "TRL's AsyncGRPOTrainer"}
+GOAL = 2  # times the faster peer's games an hour
 
 Figures = Iterator[tuple[str, Any]]
 
@@ -147,11 +165,14 @@ class Check:
             AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(self.out / "base")
         return Checkpoint(self.out / "base")
 
-    def _trainer(self, kind: str, **keys: Any) -> Any:
+    def _stage(self, kind: str, **keys: Any) -> Stage:
         """A stage of the 2B recipe, on the stand-in game."""
         keys |= {"env": self.env, "dev_steps": 0, "save_strategy": "no"} | self.flags
         flags = {"exclude": None, **{f"{kind}.{key}": value for key, value in keys.items()}}
-        stage = load_recipe("qwen3.5-2b-h100", flags).stages[kind]
+        return load_recipe("qwen3.5-2b-h100", flags).stages[kind]
+
+    def _trainer(self, kind: str, **keys: Any) -> Any:
+        stage = self._stage(kind, **keys)
         return build_trainer(task_for(stage, Path(tempfile.mkdtemp(dir=self.out)), self.base).setup)
 
     def sft(self) -> Figures:
@@ -163,27 +184,35 @@ class Check:
         yield "seconds a step", seconds / (steps - warm_up)
 
     def grpo(self, **keys: Any) -> Figures:
-        trainer, _ = self._trainer(
-            "grpo",
-            start=None,
-            max_steps=2,
-            max_completion_length=stand_in.REPLY_TOKENS,
-            rewards={f"{stand_in.__file__}:even_tokens": 1},
-            **keys,
-        )
+        trainer, _ = self._trainer("grpo", **GRPO_KEYS, **keys)
         seconds, games = seconds_after(1, trainer), trainer.args.generation_batch_size
-        if not any(weight.any() for name, weight in trainer.model.named_parameters() if "lora_B" in name):
-            raise RuntimeError("GRPO didn't change the adapter")
+        stand_in.check_trained(trainer.model)
         yield "tokens a game", trainer.last_round.tally.read_tokens // games
         yield f"seconds a step of {games} games", seconds
-        yield "games an hour, played and trained on", 3600 * games / seconds
+        yield stand_in.RATE, 3600 * games / seconds
 
     def vllm(self) -> Figures:
         """The same steps, with rollouts from TRL's colocated vLLM."""
-        if find_spec("vllm"):
-            yield from self.grpo(use_vllm=True, vllm_mode="colocate", vllm_max_model_length=2048)
-        else:
-            yield "skipped", "vLLM is not installed"
+        if not find_spec("vllm"):
+            yield "skipped", "vllm is not installed"
+            return
+        # TRL never shuts the engine down, so its memory comes back only when its process ends.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            yield from pool.submit(self._colocated).result()
+
+    def _colocated(self) -> list[tuple[str, Any]]:
+        steps = self.grpo(use_vllm=True, vllm_mode="colocate", vllm_max_model_length=stand_in.CONTEXT_TOKENS)
+        return [*steps, ("peak memory", peak_memory())]
+
+    def async_grpo(self) -> Figures:
+        """The same settings in TRL's AsyncGRPOTrainer."""
+        if lack := async_peer.missing():
+            yield "skipped", lack
+            return
+        stage, out = self._stage("grpo", **GRPO_KEYS), Path(tempfile.mkdtemp(dir=self.out))
+        ours = trainer_arguments(stage, out, weightless_model(self.base).num_parameters())
+        assert stage.lora
+        yield from async_peer.figures(self.base, stage.lora, ours, self.env, out)
 
     def rollouts(self) -> Figures:
         """One round with an adapter, as GRPO plays it. Ours pays for its merging and capturing."""
@@ -208,7 +237,7 @@ class Check:
                 check_error(error, ROUNDED, name)
 
 
-SECTIONS = ("parity", "learning", "sft", "grpo", "rollouts", "vllm")
+SECTIONS = ("parity", "learning", "sft", "grpo", "rollouts", *PEERS)
 
 
 def peak_memory() -> str:
@@ -220,21 +249,39 @@ def peak_memory() -> str:
     return f"{peak / 2**30:.1f} GiB"
 
 
+def against_peers(rates: dict[str, float]) -> str:
+    """From games an hour, by section. The faster peer is known only if both were measured."""
+    if "grpo" not in rates:
+        return "unknown, since our GRPO was not measured"
+    ratios = {peer: rates["grpo"] / rates[name] for name, peer in PEERS.items() if name in rates}
+    if absent := [peer for peer in PEERS.values() if peer not in ratios]:
+        known = "".join(f"; {ratio:.2f} times {peer}" for peer, ratio in ratios.items())
+        return f"unknown, with no figure for {' or '.join(absent)}{known}"
+    faster = min(ratios, key=ratios.__getitem__)
+    return (
+        f"{ratios[faster]:.2f} times {faster}, so the goal is {'met' if ratios[faster] >= GOAL else 'missed'}"
+    )
+
+
 def run_sections(check: Check, names: Sequence[str]) -> list[str]:
     """Prints each figure as it comes, and returns the sections that failed."""
-    failed = []
+    failed, rates = [], {}
     for name in names:
         started = time.perf_counter()
         try:
             for label, value in getattr(check, name)():
                 shown = f"{value:,.0f}" if isinstance(value, float) and value > 999 else value
                 print(f"{name}: {label}: {f'{shown:.3g}' if isinstance(shown, float) else shown}", flush=True)
+                if label == stand_in.RATE:
+                    rates[name] = value
         except Exception:
             traceback.print_exc()
             failed.append(name)
-        print(
-            f"{name}: took {time.perf_counter() - started:.0f} s, with a peak of {peak_memory()}", flush=True
-        )
+        took, peak = f"{name}: took {time.perf_counter() - started:.0f} s", peak_memory()
+        # A peer's memory is in other processes too, so it gives its own figure.
+        print(took if name in PEERS else f"{took}, with a peak of {peak}", flush=True)
+    if {"grpo", *PEERS} & set(names):
+        print(f"our games an hour over the faster peer's (goal: {GOAL}): {against_peers(rates)}", flush=True)
     return failed
 
 
@@ -243,6 +290,7 @@ def main() -> None:
         sys.exit(f"error: no section {min(unknown)}: choose from {', '.join(SECTIONS)}")
     if not torch.cuda.is_available():
         sys.exit("error: this check needs a CUDA GPU")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the peer's server is stopped
     print(torch.cuda.get_device_name(), versions(), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         if failed := run_sections(Check(Path(scratch)), sys.argv[1:] or SECTIONS):

@@ -92,7 +92,7 @@ def tokens_read(outputs):
     return {"read": sum(len(output.prompt_token_ids) - output.num_cached_tokens for output in outputs)}
 
 
-if __name__ == "__main__":
+def replace_kernels():
     torch.ops._C.init_cpu_memory_env = lambda _: None
     CPUWorker.compile_or_warm_up_model = lambda self, usual=CPUWorker.compile_or_warm_up_model: (
         setattr(self.vllm_config.kernel_config, "enable_jit_warmup", False) or usual(self)
@@ -103,6 +103,10 @@ if __name__ == "__main__":
     _cpu_ops.cpu_attn_reshape_and_cache, _cpu_ops.cpu_attention_with_kv_cache = store, attend
     _cpu_ops.causal_conv1d_weight_pack = lambda weight: weight[:, None]
     gdn_attention._cpu_gdn_attention_nonspec = delta_rule
+
+
+if __name__ == "__main__":
+    replace_kernels()
     for owner, name in [(LLM, "__init__"), (LLM, "sleep"), (LLM, "wake_up"), (InprocClient, "shutdown")]:
         noted(owner, name)
     noted(LLM, "generate", tokens_read)

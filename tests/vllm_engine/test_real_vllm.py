@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 from support import ROOT, SHAPES, cli, lines
 
@@ -15,10 +17,16 @@ GAMES = ("--tiers", "T2", "--first", 2, "--budget", 6, "--max-answer-tokens", 4)
 SHAPE = {"head_dim": 64, "max_position_embeddings": 1024}
 
 
-def with_vllm(*arguments):
-    command = [os.environ["VLLM_PYTHON"], Path(__file__).with_name("on_cpu.py"), *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
+def run(script, *arguments):
+    command = [os.environ["VLLM_PYTHON"], Path(__file__).with_name(script), *map(str, arguments)]
+    path = os.pathsep.join(map(str, [ROOT, ROOT / "scripts"]))
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
+    return done.stdout
+
+
+def with_vllm(*arguments):
+    run("on_cpu.py", *arguments)
     return lines("vllm-calls.jsonl")
 
 
@@ -55,3 +63,16 @@ def test_two_colocated_lora_steps_sample_what_the_trainer_scores():
     first, second = [line for line in lines("run/grpo/metrics.jsonl") if "grad_norm" in line]
     assert first["grad_norm"] > 0
     assert max(step["sampling/sampling_logp_difference/mean"] for step in (first, second)) < 0.02
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3.5"])
+def test_the_async_peer_trains_on_whole_games_and_stops_its_server(name, tmp_path):
+    shape = json.dumps(SHAPES[name] | {"head_dim": 64, "vocab_size": 512})  # more ids than its tokenizer has
+    out = run("peers_on_cpu.py", shape, "async_grpo")
+    print(out)
+    figures = dict(re.findall(r"async_grpo: (.*): (.*)", out))
+    assert float(figures["games an hour, played and trained on"].replace(",", "")) > 0
+    assert 6 <= int(re.search(r"a step of (\d+) games", out)[1]) <= 12  # ours has 8
+    assert float(figures["nats a token between server and trainer"]) < 0.05
+    commands = [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
+    assert not [command for command in commands if f"serve {tmp_path}" in command]
