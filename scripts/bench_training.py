@@ -69,7 +69,8 @@ def sft(checkpoint: Checkpoint) -> dict[str, Any]:
         row: dict[str, Any] = {"ours": tokens / seconds_after(warm_up, ours), "unit": "real tokens/s"}
         row["peer"] = tokens / seconds_after(warm_up, stock)
     model = load_torch_model(checkpoint).to(torch_device()).train()
-    model.set_attn_implementation(ours.model.config._attn_implementation)
+    if ours.args.use_cpu and ours.args.bf16:
+        model.set_attn_implementation("eager")  # the quicker there
     optimizer, examples = torch.optim.AdamW(model.parameters(), 2e-5, fused=True), data.to_list()
     for step in range(steps):
         if step == warm_up:

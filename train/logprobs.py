@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from zendo_rl.data.dataset import IGNORED
+from zendo_rl.train.packing import packed_logits, packs
 
 FUSED_HEAD_DEVICES = ("cuda",)
 
@@ -53,27 +54,34 @@ def token_logprobs(
         logprobs_BT, entropies_BT, allowed_BTK = output.log_probs, output.entropy, output.score_log_probs
     else:
         # Without its GPU kernel that head is several times slower than plain logits where there is loss.
-        wanted_T = scored_BT[:, 1:].any(0)
-        columns = wanted_T.float().topk(min(len(wanted_T), _rounded_up(int(wanted_T.sum())))).indices
-        padded_BT = pad(ids_BT, (0, _rounded_up(ids_BT.shape[1]) - ids_BT.shape[1]))
-        logits_BCV = model(padded_BT, logits_to_keep=columns, use_cache=False).logits.float()
-        all_BCV = (logits_BCV / temperature if temperature else logits_BCV).log_softmax(-1)
+        logits, (rows, columns) = _logits_at(model, ids_BT, scored_BT[:, 1:])
+        logprobs = (logits.float() / temperature if temperature else logits.float()).log_softmax(-1)
 
-        def spread(by_column: Tensor) -> Tensor:
-            return by_column.new_zeros(len(ids_BT), ids_BT.shape[1] - 1, *by_column.shape[2:]).index_copy(
-                1, columns, by_column
-            )
+        def spread(by_cell: Tensor) -> Tensor:
+            shape = len(ids_BT), ids_BT.shape[1] - 1, *by_cell.shape[logits.ndim - 1 :]
+            return by_cell.new_zeros(shape).index_put((rows, columns), by_cell)
 
-        logprobs_BT = spread(all_BCV.gather(-1, ids_BT[:, columns + 1, None])[..., 0]) * scored_BT[:, 1:]
+        logprobs_BT = spread(logprobs.gather(-1, ids_BT[rows, columns + 1, None])[..., 0]) * scored_BT[:, 1:]
         entropies_BT = (
-            spread(-(all_BCV.exp() * all_BCV).sum(-1)) if temperature else torch.zeros_like(logprobs_BT)
+            spread(-(logprobs.exp() * logprobs).sum(-1)) if temperature else torch.zeros_like(logprobs_BT)
         )
         if supports_BTK is not None:
-            allowed_BTK = spread(all_BCV.gather(-1, supports_BTK[:, columns].clamp(min=0).long()))
+            allowed_BTK = spread(logprobs.gather(-1, supports_BTK[rows, columns].clamp(min=0).long()))
     if supports_BTK is not None:
         mass_BT = allowed_BTK.masked_fill(supports_BTK < 0, -1e30).logsumexp(-1)
         logprobs_BT = logprobs_BT - mass_BT * (supports_BTK[..., 0] >= 0)
     return logprobs_BT, entropies_BT
+
+
+def _logits_at(model: Any, ids_BT: Tensor, wanted_BT: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """After the wanted tokens and maybe others, with the rows and columns of those tokens."""
+    if packs(model):
+        return packed_logits(model, ids_BT[:, :-1], wanted_BT), wanted_BT.nonzero(as_tuple=True)
+    wanted_T = wanted_BT.any(0)
+    columns = wanted_T.float().topk(min(len(wanted_T), _rounded_up(int(wanted_T.sum())))).indices
+    padded_BT = pad(ids_BT, (0, _rounded_up(ids_BT.shape[1]) - ids_BT.shape[1]))
+    rows_B1 = torch.arange(len(ids_BT), device=ids_BT.device)[:, None]
+    return model(padded_BT, logits_to_keep=columns, use_cache=False).logits, (rows_B1, columns)
 
 
 def _rounded_up(length: int) -> int:

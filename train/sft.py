@@ -15,6 +15,7 @@ from trl import SFTTrainer
 from zendo_rl.data.dataset import IGNORED, describe, pad_batch, token_dataset
 from zendo_rl.train.ledger import Ledger
 from zendo_rl.train.logprobs import token_logprobs
+from zendo_rl.train.packing import packs
 from zendo_rl.train.setup_stage import StageSetup
 
 _SHORT_ROW = 1024  # tokens; plain attention's memory grows with the square
@@ -54,7 +55,7 @@ def sft_trainer(setup: StageSetup, arguments: Any, model: Any, ledger: Ledger) -
     if arguments.should_save:
         print(f"{setup.stage.name}: {describe(counts)}", file=sys.stderr)
     lengths = dataset.data["length"].to_numpy()
-    if arguments.use_cpu and arguments.bf16 and lengths.max() <= _SHORT_ROW:
+    if arguments.use_cpu and arguments.bf16 and not packs(model) and lengths.max() <= _SHORT_ROW:
         model.set_attn_implementation("eager")  # the CPU's fused attention is slow in bf16
     rows_per_step = arguments.train_batch_size * arguments.gradient_accumulation_steps * arguments.world_size
     if ledger.flops_left is not None:

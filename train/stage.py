@@ -20,6 +20,7 @@ from zendo_rl.train.divergence import DivergenceGuard
 from zendo_rl.train.grpo import GameTrainer, grpo_trainer
 from zendo_rl.train.ledger import Ledger, last_checkpoint
 from zendo_rl.train.logprobs import adapted_head_allowed
+from zendo_rl.train.packing import pack_if_possible
 from zendo_rl.train.setup_stage import StageSetup
 from zendo_rl.train.sft import sft_trainer
 from zendo_rl.train.tracking import DevGames, Tracker
@@ -40,6 +41,8 @@ def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
     probe = own_probe(model.to(arguments.device), setup.start) if not is_sharded(arguments) else None
     if probe:  # every stage ends with dev games, if it doesn't sample before
         torch_sampler(model, setup.card.sampling, 1).check(probe, setup.start)
+    if arguments.use_cpu and not stage.distil:
+        pack_if_possible(model)
     ledger = Ledger(setup.card.model_copy(), model, setup.start.base.digest, stage.flops)
     new_trainer = distil_trainer if stage.distil else sft_trainer if stage.kind == "sft" else grpo_trainer
     with adapted_head_allowed(model):

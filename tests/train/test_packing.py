@@ -1,0 +1,63 @@
+import random
+
+import pytest
+import torch
+from families import save_family
+
+from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.torch_model import load_torch_model
+from zendo_rl.train.logprobs import token_logprobs
+from zendo_rl.train.packing import pack_if_possible, packs
+
+
+def batch(stem, seed):
+    """Rows of several lengths that begin alike, and one with no loss."""
+    rng = random.Random(seed)
+    ids, scored = torch.zeros(5, 90, dtype=torch.long), torch.zeros(5, 90, dtype=torch.bool)
+    for row in (0, 2, 3, 4):
+        length = rng.randint(stem + 2, 90)
+        ids[row, :length] = torch.tensor([*range(stem), *(rng.randrange(300) for _ in range(length - stem))])
+        scored[row, [length - 1, *rng.choices(range(stem + 1, length), k=9)]] = True
+    return ids, scored
+
+
+def scores_and_gradients(model, ids, scored):
+    logprobs, entropies = token_logprobs(model, ids, scored, 0.8)
+    loss = (logprobs * torch.linspace(-1, 1, logprobs.numel()).view_as(logprobs)).sum()
+    model.zero_grad()
+    (loss + (entropies * scored[:, 1:]).sum()).backward()
+    return logprobs, entropies * scored[:, 1:], *(weight.grad for weight in model.parameters())
+
+
+@pytest.mark.parametrize("stem", [0, 40])
+@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "granite", "smollm3"])
+def test_a_packed_batch_scores_and_trains_as_a_padded_one(name, stem):
+    model = load_torch_model(Checkpoint(save_family(name))).train()
+    padded = scores_and_gradients(model, *batch(stem, 0))
+    pack_if_possible(model)
+    assert packs(model)
+    torch.testing.assert_close(scores_and_gradients(model, *batch(stem, 0)), padded, atol=2e-4, rtol=1e-3)
+
+
+def test_neither_padding_nor_a_second_copy_of_the_stem_is_read():
+    model, read = load_torch_model(Checkpoint(save_family("llama"))), []
+    pack_if_possible(model)
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.append(ids[0].numel()))
+    ids, scored = batch(40, 1)
+    token_logprobs(model, ids, scored)
+    needed = sum(row.nonzero().max() - 40 for row in scored if row.any()) + 40
+    assert needed <= sum(read) <= needed + 32
+
+
+def test_a_batch_with_no_loss_still_gives_every_weight_a_gradient():
+    model = load_torch_model(Checkpoint(save_family("llama"))).train()
+    pack_if_possible(model)
+    ids, scored = batch(0, 0)
+    assert not any(part.any() for part in scores_and_gradients(model, ids, scored & False))
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_text", "mistral", "gpt_oss"])
+def test_other_ways_of_mixing_tokens_are_not_packed(name):
+    model = load_torch_model(Checkpoint(save_family(name)))
+    pack_if_possible(model)
+    assert not packs(model)
