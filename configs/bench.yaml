@@ -13,8 +13,7 @@ stages:
       - {player: scientist, games: 22000}
       - {player: fallible, games: 2000}
     max_steps: 2800
-    per_device_train_batch_size: 8
-    gradient_accumulation_steps: 2
+    per_device_train_batch_size: 16
     learning_rate: 3e-3
     weight_decay: 0.15
     warmup_steps: 30

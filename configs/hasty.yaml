@@ -9,8 +9,7 @@ stages:
     kind: sft
     data: [{player: scientist, games: 19000}, {player: fallible, games: 2000}]
     max_steps: 1300
-    per_device_train_batch_size: 8
-    gradient_accumulation_steps: 2
+    per_device_train_batch_size: 16
     learning_rate: 3e-3
     warmup_steps: 30
     lr_scheduler_type: warmup_stable_decay

@@ -14,8 +14,7 @@ stages:
       - {player: scientist, games: 26000}
       - {player: fallible, games: 2400}
     max_steps: 3400
-    per_device_train_batch_size: 8
-    gradient_accumulation_steps: 2
+    per_device_train_batch_size: 16
     learning_rate: 3e-3
     weight_decay: 0.15
     warmup_steps: 30

@@ -5,8 +5,7 @@ optimizer: muon
 tiers: {T1: 0.15, T2: 0.7, T3: 1, T4: 0.55, T5: 2.3, T6: 1.4}
 sampling: {max_answer_tokens: 48}
 max_game_tokens: 448
-per_device_train_batch_size: 8
-gradient_accumulation_steps: 2
+per_device_train_batch_size: 16
 
 stages:
   - name: sft

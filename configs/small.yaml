@@ -9,7 +9,6 @@ stages:
   - name: sft
     data: [{player: scientist, games: 8000}, {player: fallible, games: 400}]
     max_steps: 600
-    per_device_train_batch_size: 8
-    gradient_accumulation_steps: 2
+    per_device_train_batch_size: 16
     learning_rate: 3e-3
     warmup_steps: 20

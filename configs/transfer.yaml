@@ -10,8 +10,7 @@ stages:
   - name: sft
     data: [{player: padded, games: 20000}]
     max_steps: 1300
-    per_device_train_batch_size: 8
-    gradient_accumulation_steps: 2
+    per_device_train_batch_size: 16
     learning_rate: 3e-3
     weight_decay: 1.0
     warmup_steps: 30

@@ -6,10 +6,14 @@ python scripts/bench.py [--json] [--checkpoint FOLDER] [ROW...]
 import argparse
 import importlib
 import json
+import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
+
+# No peer may be slowed by the shorter wait that zendo_rl gives threads.
+os.environ.setdefault("GOMP_SPINCOUNT", "300000")
 
 from zendo_rl.errors import UserError, errors_as_one_line
 from zendo_rl.eval.tables import print_table
@@ -22,6 +26,7 @@ ROWS = {
     "rollout-smollm2": ("rollouts", 3),
     "grpo-step": ("training", 8),
     "sft": ("training", 3),
+    "sft-beside-another": ("training", 1),
     "mlx": ("rollouts", 10),
     "experiments": ("engine", 20_000),
     "scientist": ("engine", 1000),

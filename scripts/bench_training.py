@@ -1,19 +1,27 @@
 """Training steps against stock TRL, with the same model, games, batches and optimizer."""
 
+import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import get_context
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 from typing import Any
+from unittest.mock import patch
 
+import numpy as np
+import psutil
 import torch
 from bench_peers import LockStep
 from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
+from zendo_rl import SPINS
 from zendo_rl.data.dataset import pad_batch
 from zendo_rl.models.checkpoint import Checkpoint
 from zendo_rl.models.hardware import torch_device
@@ -52,21 +60,26 @@ def our_trainer(checkpoint: Checkpoint, kind: str, **keys: Any) -> Iterator[tupl
 
 
 def sft(checkpoint: Checkpoint) -> dict[str, Any]:
-    steps, warm_up, rows = 110, 10, 16
-    halves = {"per_device_train_batch_size": rows // 2, "gradient_accumulation_steps": 2}
-    with our_trainer(checkpoint, "sft", data=[{"games": steps * rows}], max_steps=steps, **halves) as (
-        ours,
-        place,
-    ):
+    """The sides take turns, since a shared machine's speed drifts."""
+    turns = [_sft_turn(checkpoint, seed) for seed in range(5)]
+    return {side: harmonic_mean([turn[side] for turn in turns]) for side in turns[0]} | {
+        "unit": "real tokens/s"
+    }
+
+
+def _sft_turn(checkpoint: Checkpoint, seed: int) -> dict[str, Any]:
+    steps, warm_up, rows = 25, 5, 16
+    shape = {"max_steps": steps, "per_device_train_batch_size": rows, "seed": seed}
+    with our_trainer(checkpoint, "sft", data=[{"games": steps * rows}], **shape) as (ours, place):
         data = ours.train_dataset
         tokens = sum(data["length"][warm_up * rows :])
         # Its default is bf16, which is several times slower on a CPU without instructions for it.
         same = {"bf16": ours.args.bf16, "train_sampling_strategy": "sequential"}
-        config = SFTConfig(max_steps=steps, per_device_train_batch_size=rows, **same, **place)
+        config = SFTConfig(**shape, **same, **place)
         stock = SFTTrainer(
             load_torch_model(checkpoint), config, train_dataset=data, processing_class=checkpoint.tokenizer
         )
-        row: dict[str, Any] = {"ours": tokens / seconds_after(warm_up, ours), "unit": "real tokens/s"}
+        row = {"ours": tokens / seconds_after(warm_up, ours)}
         row["peer"] = tokens / seconds_after(warm_up, stock)
     model = load_torch_model(checkpoint).to(torch_device()).train()
     if ours.args.use_cpu and ours.args.bf16:
@@ -85,6 +98,35 @@ def sft(checkpoint: Checkpoint) -> dict[str, Any]:
         optimizer.step()
         optimizer.zero_grad()
     return row | {"bare_loop": tokens / (time.perf_counter() - started)}
+
+
+def _quiet_and_busy(folder: Path) -> tuple[float, ...]:
+    """Steps a second, while another process rests and spins by turns."""
+    turn, turns = 10, 10
+    keys = {"data": [{"games": 2000}], "per_device_train_batch_size": 16, "optimizer": "muon"}
+    other = psutil.Popen([sys.executable, "-c", "while True: pass"])
+
+    class TakeTurns(Stopwatch):
+        def on_step_begin(self, *_: Any, **__: Any) -> None:
+            (other.resume if len(self.times) // turn % 2 else other.suspend)()
+
+    try:
+        with our_trainer(Checkpoint(folder), "sft", max_steps=turn * (turns + 1), **keys) as (trainer, _):
+            trainer.add_callback(watch := TakeTurns())
+            seconds_after(1, trainer)
+    finally:
+        other.kill()
+    seconds = np.diff(watch.times[turn - 1 :: turn])
+    return tuple(turn / part.mean() for part in (seconds[1::2], seconds[::2]))
+
+
+def sft_beside_another(checkpoint: Checkpoint) -> dict[str, Any]:
+    """In a process with our own wait for threads. The peer is a fair share of the quiet speed."""
+    with patch.dict(os.environ), ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        os.environ["GOMP_SPINCOUNT"] = SPINS
+        quiet, busy = fresh.submit(_quiet_and_busy, checkpoint.folder).result()
+    threads = torch.get_num_threads()
+    return {"ours": busy, "peer": quiet * threads / (threads + 1), "unit": "steps/s", "quiet": quiet}
 
 
 def grpo_step(checkpoint: Checkpoint) -> dict[str, Any]:

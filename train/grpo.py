@@ -11,6 +11,9 @@ Where this departs from TRL:
 - The loss is a mean over all the tokens that the model chose, so rows don't change a game's weight.
 """
 
+import zendo_rl  # noqa: F401  # it sets variables that torch reads as it is imported
+
+# isort: split
 import math
 import sys
 from collections.abc import Callable

@@ -3,6 +3,7 @@
 A CPU pays for every token, and games differ in length by a factor of three.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,17 +13,21 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from zendo_rl.train.side_by_side import side_by_side, suits
+
 ATTENTION = "zendo_packed"
 _PLAIN_MODELS = ("llama", "qwen2", "qwen3", "granite", "smollm3")  # only their attention mixes tokens
 _SHORTEST_STEM = 32  # tokens; attention after a stem needs a mask, and is slower
 _SIZE_STEP = 32  # oneDNN compiles a kernel for each new shape
 
 
-def pack_if_possible(model: Any) -> None:
+def pack_if_possible(model: Any, may_halve: bool = False) -> None:
+    """`may_halve`: nothing watches its passes, as other processes or activation checkpointing would."""
     config = model.config
     kinds = set(getattr(config, "layer_types", None) or ())
     if config.model_type in _PLAIN_MODELS and kinds <= {"full_attention"}:
         model.set_attn_implementation(ATTENTION)
+        model.trains_in_halves = may_halve and suits(model)
 
 
 def packs(model: Any) -> bool:
@@ -34,7 +39,18 @@ def packed_logits(model: Any, ids_BT: Tensor, wanted_BT: Tensor) -> Tensor:
     positions_T = torch.arange(ids_BT.shape[1])
     read_BT = positions_T < (wanted_BT * (positions_T + 1)).amax(1, keepdim=True)
     rows = wanted_BT.any(1)
-    ids_BT, wanted_BT, read_BT = ids_BT[rows], wanted_BT[rows], read_BT[rows]
+    parts = ids_BT[rows], wanted_BT[rows], read_BT[rows]
+    halving = getattr(model, "trains_in_halves", False) and torch.is_grad_enabled()
+    if not halving or torch.get_num_threads() < 2 or rows.sum() < 2:
+        return _logits(model, *parts)
+    ends_B = read_BT[rows].sum(1).cumsum(0)
+    middle = int((2 * ends_B[:-1] - ends_B[-1]).abs().argmin()) + 1
+    halves = zip(*(part.tensor_split([middle]) for part in parts))
+    return side_by_side([partial(_logits, model, *half) for half in halves], model)
+
+
+def _logits(model: Any, ids_BT: Tensor, wanted_BT: Tensor, read_BT: Tensor) -> Tensor:
+    positions_T = torch.arange(ids_BT.shape[1])
     common_T = ((ids_BT == ids_BT[:1]) & read_BT & ~wanted_BT).all(0)
     stem = int(common_T.cumprod(0).sum()) if len(ids_BT) > 1 else 0
     stem = stem if stem >= _SHORTEST_STEM else 0

@@ -3,6 +3,9 @@
 accelerate launch train/sft.py [--config FILE] [--key value]
 """
 
+import zendo_rl  # noqa: F401  # it sets variables that torch reads as it is imported
+
+# isort: split
 import math
 import sys
 from collections import Counter

@@ -39,6 +39,33 @@ def test_a_packed_batch_scores_and_trains_as_a_padded_one(name, stem):
     torch.testing.assert_close(scores_and_gradients(model, *batch(stem, 0)), padded, atol=2e-4, rtol=1e-3)
 
 
+@pytest.fixture
+def two_threads():
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_halves_train_as_the_whole_does_and_alike_each_time(two_threads, bf16):
+    model, seen = load_torch_model(Checkpoint(save_family("qwen3"))).train(), set()
+    model.lm_head.register_forward_hook(lambda *a: seen.add((torch.get_num_threads(), a[-1].dtype)))
+    with torch.autocast("cpu", enabled=bf16):
+        whole = scores_and_gradients(model, *batch(40, 2))
+        pack_if_possible(model, may_halve=True)
+        seen.clear()
+        first, second = (scores_and_gradients(model, *batch(40, 2)) for _ in range(2))
+    assert seen == {(1, torch.bfloat16 if bf16 else torch.float32)} and torch.get_num_threads() == 2
+    assert all(map(torch.equal, first, second))
+    assert all((a - b).norm() < (0.05 if bf16 else 1e-4) * b.norm() for a, b in zip(first, whole))
+
+
+def test_a_model_with_dropout_is_not_halved():
+    model = load_torch_model(Checkpoint(save_family("llama", attention_dropout=0.1)))
+    pack_if_possible(model, may_halve=True)
+    assert not model.trains_in_halves
+
+
 def test_neither_padding_nor_a_second_copy_of_the_stem_is_read():
     model, read = load_torch_model(Checkpoint(save_family("llama"))), []
     pack_if_possible(model)

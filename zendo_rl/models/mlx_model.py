@@ -9,7 +9,7 @@ import numpy as np
 from mlx.utils import tree_flatten, tree_unflatten
 from mlx_lm.models.cache import RotatingKVCache, make_prompt_cache
 from mlx_lm.tuner.lora import LoRALinear
-from mlx_lm.utils import load_model
+from mlx_lm.utils import load_model, maybe_set_recommended_wired_limit
 from numpy.typing import NDArray
 
 from zendo_rl.errors import UserError
@@ -55,6 +55,7 @@ def load_mlx_model(checkpoint: Checkpoint) -> Any:
         model, _ = load_model(checkpoint.base.folder, model_config=mlx_config(checkpoint))
     except (ValueError, RuntimeError, TypeError, KeyError) as error:
         raise UserError(f"MLX can't load {checkpoint.base.name}: {error}") from None
+    maybe_set_recommended_wired_limit()  # or a Mac may page the weights out
     if checkpoint.adapter:
         _add_adapter(model, checkpoint, checkpoint.adapter)
     return model

@@ -1,5 +1,6 @@
 """Slots as mlx-lm's caches. Its own batches copy every game's cache whenever one reply ends."""
 
+from itertools import count
 from typing import Any
 
 import mlx.core as mx
@@ -7,6 +8,8 @@ from mlx_lm.models.cache import ArraysCache, KVCache, RotatingKVCache, make_prom
 
 from zendo_rl.errors import UserError
 from zendo_rl.rollout.samplers.slots import Slots
+
+_PASSES_A_CLEARING = 256  # MLX keeps freed buffers, and games leave them in ever new sizes
 
 
 class MlxCache(Slots):
@@ -16,6 +19,7 @@ class MlxCache(Slots):
         kinds = set(map(type, self._usual))
         if others := kinds - {KVCache, RotatingKVCache, ArraysCache}:
             raise UserError(f"the MLX sampler lacks {model.model_type}'s {others.pop().__name__}")
+        self._passes = count(1)
         self.has_states = ArraysCache in kinds
 
     def _zeros(self, like: Any, *shape: int) -> Any:
@@ -43,6 +47,8 @@ class MlxCache(Slots):
             for i, new in enumerate(layer.cache if isinstance(layer, ArraysCache) else ()):
                 self.state((f"state {i}", number), new)[rows.index] = new
         mx.async_eval(*self._by_position.values(), *self._states.values())
+        if next(self._passes) % _PASSES_A_CLEARING == 0:
+            mx.clear_cache()
         return logits_BWV
 
     def _states_of(self, layer: int, rows: _Rows, size: int) -> ArraysCache:
