@@ -12,7 +12,8 @@ from transformers import AttentionInterface
 from zendo_rl.rollout.samplers.slots import Slots
 
 ATTENTION = "zendo_slots"
-_CPU_SPAN = 32  # rows that attend together, and so all read as far as the longest
+_FEW_QUERIES = 16
+_CPU_SPAN = 64  # rows that attend together, and so all read as far as the longest
 
 
 class TorchSlots(Slots):
@@ -120,6 +121,8 @@ def _attend(
     stacked = query.reshape(rows, -1, sharing * width, features).to(keys.dtype)
     bias = (mask if 1 in (width, sharing) else mask.repeat(1, 1, sharing, 1)).to(keys.dtype)
     attention: Callable[..., Tensor] = scaled_dot_product_attention
+    if query.is_cpu and sharing * width <= _FEW_QUERIES and keys.dtype == torch.float32:
+        attention = _few_queries_attention
     if softcap or s_aux is not None:
         sinks = None if s_aux is None else s_aux.repeat_interleave(width).view(-1, sharing * width, 1)
         attention = partial(_plain_attention, softcap=softcap, sinks=sinks)
@@ -131,6 +134,13 @@ def _attend(
     ]
     mixed = torch.cat(parts) if len(parts) > 1 else parts[0]
     return mixed.reshape(rows, heads, width, -1).transpose(1, 2), None
+
+
+def _few_queries_attention(
+    query: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float | None
+) -> Tensor:
+    """Quicker on a CPU than the fused kernel, which sets up blocks for each head."""
+    return torch.add(bias, query @ keys.mT, alpha=scale or query.shape[-1] ** -0.5).softmax(-1) @ values
 
 
 def _plain_attention(
