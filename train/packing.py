@@ -13,6 +13,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from zendo_rl.models.fused import FusedModel, can_fuse
 from zendo_rl.train.side_by_side import side_by_side, suits
 
 ATTENTION = "zendo_packed"
@@ -21,17 +22,21 @@ _SHORTEST_STEM = 32  # tokens; attention after a stem needs a mask, and is slowe
 _SIZE_STEP = 32  # oneDNN compiles a kernel for each new shape
 
 
-def pack_if_possible(model: Any, may_halve: bool = False) -> None:
-    """`may_halve`: nothing watches its passes, as other processes or activation checkpointing would."""
+def pack_if_possible(model: Any, alone: bool = False) -> None:
+    """`alone`: nothing watches its passes, as other processes or activation checkpointing would."""
     config = model.config
     kinds = set(getattr(config, "layer_types", None) or ())
     if config.model_type in _PLAIN_MODELS and kinds <= {"full_attention"}:
         model.set_attn_implementation(ATTENTION)
-        model.trains_in_halves = may_halve and suits(model)
+        model.trains_alone = alone and suits(model)
 
 
 def packs(model: Any) -> bool:
     return getattr(model, "module", model).config._attn_implementation == ATTENTION
+
+
+def _is_alone(model: Any) -> bool:
+    return getattr(model, "trains_alone", False)
 
 
 def packed_logits(model: Any, ids_BT: Tensor, wanted_BT: Tensor) -> Tensor:
@@ -40,7 +45,7 @@ def packed_logits(model: Any, ids_BT: Tensor, wanted_BT: Tensor) -> Tensor:
     read_BT = positions_T < (wanted_BT * (positions_T + 1)).amax(1, keepdim=True)
     rows = wanted_BT.any(1)
     parts = ids_BT[rows], wanted_BT[rows], read_BT[rows]
-    halving = getattr(model, "trains_in_halves", False) and torch.is_grad_enabled()
+    halving = _is_alone(model) and torch.is_grad_enabled()
     if not halving or torch.get_num_threads() < 2 or rows.sum() < 2:
         return _logits(model, *parts)
     ends_B = read_BT[rows].sum(1).cumsum(0)
@@ -60,17 +65,20 @@ def _logits(model: Any, ids_BT: Tensor, wanted_BT: Tensor, read_BT: Tensor) -> T
     ids_1N, positions_1N = (
         pad(part.expand_as(read_BT)[read_BT], (0, lengths[-1]))[None] for part in (ids_BT, positions_T)
     )
-    mask = torch.zeros(1, 1, 1, 1)
-    vars(mask).update(lengths=lengths)  # the mask is all that reaches `_attend`
     at = wanted_BT[read_BT].nonzero()[:, 0]
-    output = model(
-        ids_1N,
-        attention_mask=mask,
-        position_ids=positions_1N,
-        logits_to_keep=pad(at, (0, _SIZE_STEP - len(at) % _SIZE_STEP)),
-        use_cache=False,
-    )
-    return output.logits.squeeze(0)[: len(at)]
+    kept = pad(at, (0, _SIZE_STEP - len(at) % _SIZE_STEP))
+    if _is_alone(model) and can_fuse(model):
+        logits = FusedModel(model).logits(
+            ids_1N, positions_1N, kept, lambda _, *parts: _by_row(lengths, *parts)
+        )
+    else:
+        mask = torch.zeros(1, 1, 1, 1)
+        vars(mask).update(lengths=lengths)  # the mask is all that reaches `_attend`
+        output = model(
+            ids_1N, attention_mask=mask, position_ids=positions_1N, logits_to_keep=kept, use_cache=False
+        )
+        logits = output.logits.squeeze(0)
+    return logits[: len(at)]
 
 
 def _attend(
@@ -78,8 +86,20 @@ def _attend(
 ) -> tuple[Tensor, None]:
     if not hasattr(mask, "lengths"):
         return sdpa_attention_forward(module, query, keys, values, mask, **options)
+    return _by_row(mask.lengths, query, keys, values, options["scaling"], options["dropout"]), None
+
+
+def _by_row(
+    lengths: list[int],
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    scale: float | None = None,
+    dropout: float = 0,
+) -> Tensor:
+    """Attention within each row and the stem. `lengths` are the stem's, each row's and the filler's."""
     stem, *rows, filler = zip(
-        *(part.float().transpose(1, 2).split(mask.lengths, 1) for part in (query, keys, values))
+        *(part.float().transpose(1, 2).split(lengths, 1) for part in (query, keys, values))
     )
 
     def attention(*parts_1THD: Tensor) -> Tensor:
@@ -87,18 +107,18 @@ def _attend(
         return scaled_dot_product_attention(
             *(part.transpose(1, 2) for part in parts_1THD),
             attn_mask=torch.ones(own, seen, dtype=torch.bool).tril(seen - own) if seen > own else None,
-            dropout_p=options["dropout"],
+            dropout_p=dropout,
             is_causal=seen == own,
-            scale=options["scaling"],
+            scale=scale,
             enable_gqa=True,
         ).transpose(1, 2)
 
-    if mask.lengths[0]:
+    if lengths[0]:
         after = [(q, torch.cat([stem[1], k], 1), torch.cat([stem[2], v], 1)) for q, k, v in rows]
         rows = [stem, *after]
     with torch.autocast("cpu", enabled=False):  # the CPU's fused attention is slow in bf16
         mixed = torch.cat([attention(*row) for row in [*rows, filler]], 1)
-    return mixed.to(values.dtype), None
+    return mixed.to(values.dtype)
 
 
 AttentionInterface.register(ATTENTION, _attend)

@@ -34,7 +34,8 @@ class TraceTrainer(SFTTrainer):
 
     def compute_loss(self, model: Any, inputs: dict[str, Tensor], *, num_items_in_batch: Tensor) -> Tensor:
         """The mean over the labels of a whole step, on all processes."""
-        logprobs, _ = token_logprobs(model, inputs["input_ids"], inputs["labels"] != IGNORED)
+        with self.accelerator.autocast():
+            logprobs, _ = token_logprobs(model, inputs["input_ids"], inputs["labels"] != IGNORED)
         return -logprobs.sum() / num_items_in_batch * self.accelerator.num_processes
 
 

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_WIDEST = 256  # hidden size
+from zendo_rl.models.hardware import is_narrow
 
 
 def suits(model: Any) -> bool:
     """Dropout would draw in whichever order the passes happen to run, and a seed would no longer hold."""
     rates = [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)]
-    return model.config.hidden_size <= _WIDEST and not any([model.config.attention_dropout, *rates])
+    return is_narrow(model) and not any([model.config.attention_dropout, *rates])
 
 
 @cache

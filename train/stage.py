@@ -42,9 +42,7 @@ def build_trainer(setup: StageSetup) -> tuple[Any, Ledger]:
     if probe:  # every stage ends with dev games, if it doesn't sample before
         torch_sampler(model, setup.card.sampling, 1).check(probe, setup.start)
     if arguments.use_cpu and not stage.distil:
-        pack_if_possible(
-            model, may_halve=arguments.world_size == 1 and not arguments.activation_checkpointing
-        )
+        pack_if_possible(model, alone=arguments.world_size == 1 and not arguments.activation_checkpointing)
     ledger = Ledger(setup.card.model_copy(), model, setup.start.base.digest, stage.flops)
     new_trainer = distil_trainer if stage.distil else sft_trainer if stage.kind == "sft" else grpo_trainer
     with adapted_head_allowed(model):

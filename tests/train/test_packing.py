@@ -1,10 +1,12 @@
 import random
 
+import peft
 import pytest
 import torch
 from families import save_family
 
 from zendo_rl.models.checkpoint import Checkpoint
+from zendo_rl.models.fused import can_fuse
 from zendo_rl.models.torch_model import load_torch_model
 from zendo_rl.train.logprobs import token_logprobs
 from zendo_rl.train.packing import pack_if_possible, packs
@@ -29,13 +31,17 @@ def scores_and_gradients(model, ids, scored):
     return logprobs, entropies * scored[:, 1:], *(weight.grad for weight in model.parameters())
 
 
+@pytest.mark.parametrize("alone", [False, True])
 @pytest.mark.parametrize("stem", [0, 40])
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "granite", "smollm3"])
-def test_a_packed_batch_scores_and_trains_as_a_padded_one(name, stem):
+def test_a_packed_batch_scores_and_trains_as_a_padded_one(name, stem, alone):
     model = load_torch_model(Checkpoint(save_family(name))).train()
+    for weight in model.parameters():
+        if weight.ndim == 1:  # or every norm's scale would be 1
+            torch.nn.init.uniform_(weight, 0.5, 1.5)
     padded = scores_and_gradients(model, *batch(stem, 0))
-    pack_if_possible(model)
-    assert packs(model)
+    pack_if_possible(model, alone)
+    assert packs(model) and can_fuse(model) == (name in ("llama", "qwen3"))
     torch.testing.assert_close(scores_and_gradients(model, *batch(stem, 0)), padded, atol=2e-4, rtol=1e-3)
 
 
@@ -49,21 +55,23 @@ def two_threads():
 @pytest.mark.parametrize("bf16", [False, True])
 def test_halves_train_as_the_whole_does_and_alike_each_time(two_threads, bf16):
     model, seen = load_torch_model(Checkpoint(save_family("qwen3"))).train(), set()
-    model.lm_head.register_forward_hook(lambda *a: seen.add((torch.get_num_threads(), a[-1].dtype)))
+    model.get_input_embeddings().register_forward_hook(
+        lambda *_: seen.add((torch.get_num_threads(), torch.is_autocast_enabled("cpu")))
+    )
     with torch.autocast("cpu", enabled=bf16):
         whole = scores_and_gradients(model, *batch(40, 2))
-        pack_if_possible(model, may_halve=True)
+        pack_if_possible(model, alone=True)
         seen.clear()
         first, second = (scores_and_gradients(model, *batch(40, 2)) for _ in range(2))
-    assert seen == {(1, torch.bfloat16 if bf16 else torch.float32)} and torch.get_num_threads() == 2
+    assert seen == {(1, bf16)} and torch.get_num_threads() == 2
     assert all(map(torch.equal, first, second))
     assert all((a - b).norm() < (0.05 if bf16 else 1e-4) * b.norm() for a, b in zip(first, whole))
 
 
 def test_a_model_with_dropout_is_not_halved():
     model = load_torch_model(Checkpoint(save_family("llama", attention_dropout=0.1)))
-    pack_if_possible(model, may_halve=True)
-    assert not model.trains_in_halves
+    pack_if_possible(model, alone=True)
+    assert not model.trains_alone
 
 
 def test_neither_padding_nor_a_second_copy_of_the_stem_is_read():
@@ -88,3 +96,23 @@ def test_other_ways_of_mixing_tokens_are_not_packed(name):
     model = load_torch_model(Checkpoint(save_family(name)))
     pack_if_possible(model)
     assert not packs(model)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"attention_bias": True},
+        {"mlp_bias": True},
+        {"hidden_act": "gelu"},
+        {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1000.0}},
+    ],
+)
+def test_a_llama_that_computes_anything_else_is_not_fused(change):
+    assert not can_fuse(load_torch_model(Checkpoint(save_family("llama", **change))))
+
+
+@pytest.mark.parametrize("target", ["q_proj", "embed_tokens", "lm_head"])
+def test_a_model_with_an_adapter_is_not_fused(target):
+    base = load_torch_model(Checkpoint(save_family("llama")))
+    adapted = peft.get_peft_model(base, peft.LoraConfig(target_modules=[target]))
+    assert not can_fuse(adapted) and not can_fuse(adapted.get_base_model())

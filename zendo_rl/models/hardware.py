@@ -30,6 +30,11 @@ def uses_bf16(parameters: int, work: str = "play") -> bool:
     return large and device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
+def is_narrow(model: Any) -> bool:
+    """So that on a CPU each operation takes about as long to start as to compute."""
+    return model.config.hidden_size <= 256
+
+
 def reuse_freed_memory() -> None:
     """glibc gives each large tensor fresh pages, and faulting them in costs a tenth of a CPU step."""
     if platform.libc_ver()[0] == "glibc":

@@ -112,10 +112,23 @@ def _attend(
     s_aux: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
+    return attend(query, keys, values, mask, scaling, window_of(module), softcap, s_aux), None
+
+
+def attend(
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Any,
+    scaling: float | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+) -> Tensor:
     """Query heads that share keys are stacked as extra queries, so the cache is never repeated."""
     rows, heads, width, features = query.shape
     sharing, spans = heads // keys.shape[1], mask.spans
-    if (window := window_of(module)) and window < keys.shape[2]:
+    if window and window < keys.shape[2]:
         passed = torch.arange(keys.shape[2], device=keys.device) <= mask.positions[:, None, :, None] - window
         mask = mask.masked_fill(passed, -torch.inf)
     stacked = query.reshape(rows, -1, sharing * width, features).to(keys.dtype)
@@ -133,7 +146,7 @@ def _attend(
         for span, end in spans
     ]
     mixed = torch.cat(parts) if len(parts) > 1 else parts[0]
-    return mixed.reshape(rows, heads, width, -1).transpose(1, 2), None
+    return mixed.reshape(rows, heads, width, -1).transpose(1, 2)
 
 
 def _few_queries_attention(

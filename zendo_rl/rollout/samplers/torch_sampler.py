@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from zendo_rl.errors import UserError
+from zendo_rl.models.fused import FusedModel, can_fuse
 from zendo_rl.models.sampling import Sampling
 from zendo_rl.rollout.samplers.row_sampler import FIRST_GAME_SLOT
-from zendo_rl.rollout.samplers.slot_cache import ATTENTION, SlotCache
+from zendo_rl.rollout.samplers.slot_cache import ATTENTION, SlotCache, attend
 from zendo_rl.rollout.samplers.stepping import SteppingSampler
 from zendo_rl.rollout.samplers.torch_rows import TorchRows
 
@@ -34,6 +35,8 @@ class TorchSampler(TorchRows, SteppingSampler):
         if chunk := getattr(config, "attention_chunk_size", None):  # within the first, attention is plain
             self.context_length = min(self.context_length, chunk - 1)
         self._head = self.model.get_output_embeddings()
+        with torch.no_grad():
+            self._fused = FusedModel(self.model) if can_fuse(self.model) else None
         self._cache = SlotCache(device, FIRST_GAME_SLOT)
         self._set_up("linear_attention" in kinds, _pass_cost(self.model), in_waves=device.type == "cpu")
 
@@ -50,11 +53,19 @@ class TorchSampler(TorchRows, SteppingSampler):
     def _forward(
         self, wanted: list[int], slots: list[int], lengths: list[int], tokens: list[list[int]]
     ) -> Tensor:
-        """The whole model runs, since it may scale or cap its logits."""
         positions, mask = self._cache.begin(slots, lengths, len(tokens[0]))
         ids = torch.tensor(tokens, device=positions.device)
+        at = ids.new_tensor(wanted)
+        if self._fused:
+
+            def attention(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+                return attend(queries, *self._cache.update(keys, values, layer), mask)
+
+            with torch.autocast("cpu", enabled=False):  # it would convert the whole cache at every pass
+                return self._fused.logits(ids, positions, at, attention)
+        # The whole model runs, since it may scale or cap its logits.
         # Given a number, Gemma 4 would replace our mask with a slice.
-        columns, at = torch.arange(ids.shape[1], device=ids.device), ids.new_tensor(wanted)
+        columns = torch.arange(ids.shape[1], device=ids.device)
         with self._head.register_forward_pre_hook(lambda _, inputs: inputs[0].flatten(0, 1)[at, None]):
             output = self.model(
                 ids,
