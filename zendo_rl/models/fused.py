@@ -30,13 +30,16 @@ def can_fuse(model: Any) -> bool:
     )
 
 
+def _lengths(vectors: Tensor, floor: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).hypot_(floor)
+
+
 class _Unit(torch.autograd.Function):
-    """RMSNorm less its scale, with half of autograd's passes."""
+    """With half of autograd's passes."""
 
     @staticmethod
-    def forward(ctx: Any, vectors: Tensor, eps: float) -> Tensor:
-        floor = torch.tensor((vectors.shape[-1] * eps) ** 0.5)
-        shrink = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).hypot_(floor).reciprocal_()
+    def forward(ctx: Any, vectors: Tensor, floor: Tensor) -> Tensor:
+        shrink = _lengths(vectors, floor).reciprocal_()
         ctx.save_for_backward(unit := vectors * shrink, shrink)
         return unit
 
@@ -67,7 +70,9 @@ class FusedModel:
     def __init__(self, model: Any) -> None:
         config, body = model.config, model.model
         self._heads = config.num_attention_heads, config.num_key_value_heads
-        self._eps, self._frequencies = config.rms_norm_eps, body.rotary_emb.inv_freq
+        self._frequencies = body.rotary_emb.inv_freq
+        sizes = config.hidden_size, 2 * len(self._frequencies)
+        self._floors = {size: torch.tensor(size * config.rms_norm_eps).sqrt() for size in sizes}
         self._embed, self._layers = body.embed_tokens, list(map(self._fused, body.layers))
         self._head = model.lm_head.weight * _scale(body.norm)
 
@@ -89,6 +94,11 @@ class FusedModel:
             mlp.down_proj.weight,
         )
 
+    def _unit(self, vectors: Tensor) -> Tensor:
+        """RMSNorm less its scale."""
+        floor = self._floors[vectors.shape[-1]]
+        return _Unit.apply(vectors, floor) if vectors.requires_grad else vectors / _lengths(vectors, floor)
+
     def logits(self, ids_BW: Tensor, positions_BW: Tensor, wanted: Tensor, attention: Attention) -> Tensor:
         """After the `wanted` tokens, counting all rows."""
         hidden_TD, angles_BW1F = (
@@ -97,18 +107,18 @@ class FusedModel:
         )
         turns_BW1F, features = torch.complex(angles_BW1F.cos(), angles_BW1F.sin()), 2 * len(self._frequencies)
         for number, layer in enumerate(self._layers):
-            projected = linear(_Unit.apply(hidden_TD, self._eps), layer.queries_keys_values).float()
+            projected = linear(self._unit(hidden_TD), layer.queries_keys_values).float()
             rotated, values = projected.view(*ids_BW.shape, -1, features).split(
                 [sum(self._heads), self._heads[1]], 2
             )
             if layer.head_scales is not None:
-                rotated = _Unit.apply(rotated, self._eps) * layer.head_scales
+                rotated = self._unit(rotated) * layer.head_scales
             rotated = torch.view_as_real(torch.view_as_complex(rotated.unflatten(3, (-1, 2))) * turns_BW1F)
             queries, keys = (part.transpose(1, 2) for part in rotated.flatten(3).split(self._heads, 2))
             mixed_TD = attention(number, queries, keys, values.transpose(1, 2)).reshape(len(hidden_TD), -1)
             if layer is self._layers[-1]:  # nothing reads the other tokens again
                 hidden_TD, mixed_TD = hidden_TD.index_select(0, wanted), mixed_TD.index_select(0, wanted)
             hidden_TD = hidden_TD + linear(mixed_TD, layer.out)
-            gate, up = linear(_Unit.apply(hidden_TD, self._eps), layer.gate_and_up).chunk(2, 1)
+            gate, up = linear(self._unit(hidden_TD), layer.gate_and_up).chunk(2, 1)
             hidden_TD = hidden_TD + linear(silu(gate) * up, layer.down)
-        return linear(_Unit.apply(hidden_TD, self._eps), self._head)
+        return linear(self._unit(hidden_TD), self._head)
