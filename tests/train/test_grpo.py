@@ -33,9 +33,9 @@ def trainer_for(start, **keys):
     return trainer
 
 
-def sampled_batch(trainer):
+def sampled_batch(trainer, groups=4):
     return trainer._generate_and_score_completions(
-        [{"game": n} for n in range(4) for _ in range(trainer.num_generations)]
+        [{"game": n} for n in range(groups) for _ in range(trainer.num_generations)]
     )
 
 
@@ -154,8 +154,8 @@ def test_the_learning_rate_decays_with_the_compute_spent(random_models):
 
 
 def test_forks_are_scored_as_they_were_sampled(trained):
-    trainer = trainer_for(trained / "sft", credit="decision", temperature=1.0)
-    batch = sampled_batch(trainer)
+    trainer = trainer_for(trained / "sft", credit="decision", temperature=1.0, retries=16)
+    batch = sampled_batch(trainer, groups=32)  # few games have a fork that is paid
     decode = trainer.groups.task.prompter.chat.decode
     assert any(decode([row.ids[row.positions[0] - 1]]) == "submit" for row in trainer.last_round.rows)
     assert mismatch(trainer, batch) < 2e-3
