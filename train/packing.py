@@ -98,14 +98,12 @@ def _by_row(
     dropout: float = 0,
 ) -> Tensor:
     """Attention within each row and the stem. `lengths` are the stem's, each row's and the filler's."""
-    stem, *rows, filler = zip(
-        *(part.float().transpose(1, 2).split(lengths, 1) for part in (query, keys, values))
-    )
+    stem, *rows, filler = zip(*(part.float().split(lengths, 2) for part in (query, keys, values)))
 
-    def attention(*parts_1THD: Tensor) -> Tensor:
-        own, seen = parts_1THD[0].shape[1], parts_1THD[1].shape[1]
+    def attention(*parts_1HTD: Tensor) -> Tensor:
+        own, seen = parts_1HTD[0].shape[2], parts_1HTD[1].shape[2]
         return scaled_dot_product_attention(
-            *(part.transpose(1, 2) for part in parts_1THD),
+            *parts_1HTD,
             attn_mask=torch.ones(own, seen, dtype=torch.bool).tril(seen - own) if seen > own else None,
             dropout_p=dropout,
             is_causal=seen == own,
@@ -114,7 +112,7 @@ def _by_row(
         ).transpose(1, 2)
 
     if lengths[0]:
-        after = [(q, torch.cat([stem[1], k], 1), torch.cat([stem[2], v], 1)) for q, k, v in rows]
+        after = [(q, torch.cat([stem[1], k], 2), torch.cat([stem[2], v], 2)) for q, k, v in rows]
         rows = [stem, *after]
     with torch.autocast("cpu", enabled=False):  # the CPU's fused attention is slow in bf16
         mixed = torch.cat([attention(*row) for row in [*rows, filler]], 1)

@@ -260,6 +260,6 @@ def test_under_a_grammar_an_untrained_model_plays_legally(random_models, dialect
 def test_tokens_are_drawn_with_the_right_chances(sampling, chances):
     rng = random.Random(0)
     requests = [Request(0, [], 0, frozenset(), 1, rng) for _ in range(20_000)]
-    choose_tokens(torch.tensor([[0.5, 0.3, 0.15, 0.05]] * len(requests)).log(), requests, sampling)
+    choose_tokens(torch.tensor([[0.5, 0.3, 0.15, 0.05]]).log(), [0] * len(requests), requests, sampling)
     drawn = Counter(request.sampled[0] for request in requests)
     assert [drawn[token] / len(requests) for token in range(4)] == pytest.approx(chances, abs=0.01)

@@ -31,6 +31,4 @@ class TorchRows(RowSampler):
         return likeliest_next(self.model, prompts)
 
     def _choose(self, logits: Tensor, picks: list[int], requests: list[Request]) -> None:
-        choose_tokens(
-            logits.index_select(0, torch.tensor(picks, device=logits.device)), requests, self.sampling
-        )
+        choose_tokens(logits, picks, requests, self.sampling)

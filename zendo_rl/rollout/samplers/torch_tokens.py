@@ -1,5 +1,7 @@
 """From logits to tokens, in torch."""
 
+from itertools import count, repeat
+
 import torch
 from torch import Tensor
 
@@ -7,25 +9,33 @@ from zendo_rl.models.sampling import Sampling
 from zendo_rl.rollout.samplers.base import Request
 
 
-def choose_tokens(logits_BV: Tensor, requests: list[Request], sampling: Sampling) -> None:
-    """Add one token to each request. Changes the logits."""
+def choose_tokens(logits_NV: Tensor, picks: list[int], requests: list[Request], sampling: Sampling) -> None:
+    """Add one token to each request, from the row of logits that it picks."""
+    constrained = any(request.constraint for request in requests)
+    # Games that are the same so far have one distribution, unless something steers each on its own.
+    own = count() if constrained or sampling.presence_penalty else repeat(0)
+    kinds = list(zip(picks, (request.temperature_under(sampling) for request in requests), own))
+    numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds))}
+    rows, temperatures, _ = zip(*numbers)
+    logits_RV = logits_NV.index_select(0, torch.tensor(rows, device=logits_NV.device))
+    rows_B = torch.tensor([numbers[kind] for kind in kinds], device=logits_NV.device)
     if sampling.presence_penalty:
-        logits_BV[_cells([list(set(request.sampled)) for request in requests])] -= sampling.presence_penalty
-    if any(request.constraint for request in requests):
-        _constrain(logits_BV, requests)
-    temperatures = [request.temperature_under(sampling) for request in requests]
+        logits_RV[_cells([list(set(request.sampled)) for request in requests])] -= sampling.presence_penalty
+    if constrained:
+        _constrain(logits_RV, requests)
     if any(temperatures):
         # A greedy request among sampled ones is merely very cold.
-        scaled_BV = logits_BV / logits_BV.new_tensor(temperatures).clamp(min=1e-6)[:, None]
-        logprobs_BV = _truncated(scaled_BV, sampling).log_softmax(-1)
-        running_BV = logprobs_BV.exp().cumsum(-1, dtype=None if logits_BV.is_mps else torch.float64)
+        logits_RV /= logits_RV.new_tensor([[max(temperature, 1e-6)] for temperature in temperatures])
+        logprobs_RV = _truncated(logits_RV, sampling).log_softmax(-1)
+        running_RV = logprobs_RV.exp().cumsum(-1, dtype=None if logits_RV.is_mps else torch.float64)
+        running_BV = running_RV if len(rows) == len(picks) else running_RV.index_select(0, rows_B)
         # In (0, 1], so the first token to reach it can't be one without a chance.
         draws_B = running_BV.new_tensor([1 - request.rng.random() for request in requests])
-        tokens_B1 = torch.searchsorted(running_BV, draws_B[:, None] * running_BV[:, -1:])
+        tokens_B = torch.searchsorted(running_BV, draws_B[:, None] * running_BV[:, -1:])[:, 0]
     else:
-        logprobs_BV, tokens_B1 = logits_BV.log_softmax(-1), logits_BV.argmax(-1, keepdim=True)
-    logprobs = logprobs_BV.gather(1, tokens_B1.clamp(max=logits_BV.shape[1] - 1))[:, 0].tolist()
-    for request, token, logprob in zip(requests, tokens_B1[:, 0].tolist(), logprobs):
+        logprobs_RV, tokens_B = logits_RV.log_softmax(-1), logits_RV.argmax(-1)[rows_B]
+    logprobs = logprobs_RV[rows_B, tokens_B.clamp(max=logits_RV.shape[1] - 1)].tolist()
+    for request, token, logprob in zip(requests, tokens_B.tolist(), logprobs):
         if logprob != logprob:
             raise FloatingPointError("the model's logits are NaN")
         request.sampled.append(token)
