@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import cache
+from statistics import harmonic_mean
 from typing import Any
 
 from bench_peers import Continuous, LockStep, MlxOneByOne
@@ -65,9 +66,10 @@ def best_continuous(
 @cache
 def _ours(checkpoint: Checkpoint) -> Timed:
     model, sampling = load_for_play(checkpoint), checkpoint.card.sampling
-    for sampler in (TorchSampler(model, sampling, 4), LockStep(model, 4)):
-        timed(checkpoint, sampler, sampling)  # warm up
-    return timed(checkpoint, TorchSampler(model, sampling, 256), sampling)
+    timed(checkpoint, LockStep(model, 4), sampling)  # warm up
+    # The first also fills the game's caches, for both sides.
+    _, *runs = (timed(checkpoint, TorchSampler(model, sampling, 256), sampling) for _ in range(4))
+    return harmonic_mean(speed for speed, _ in runs), runs[0][1]
 
 
 def rollout_lockstep(checkpoint: Checkpoint) -> dict[str, Any]:
