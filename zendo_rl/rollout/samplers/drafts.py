@@ -10,6 +10,7 @@ from zendo_rl.rollout.collector import PlayId
 _KEPT_TOKENS, _LEAD_IN = 4000, 8  # of recent replies, and from before each
 _WIDTHS = np.arange(1, 17)
 _ROW_COST = 3  # of reading a row's cache, in tokens
+_USUAL_CHANCE, _USUAL_WEIGHT = 0.6, 32  # that a drafted token is right, and as of how many tokens
 _FADING = 0.9  # of the tally at each pass, so that drafts are tried again after they have failed
 
 
@@ -30,7 +31,7 @@ class Drafter:
     def width(self, unread: list[int]) -> int:
         """For the next pass over rows that have so many tokens waiting: the most tokens for the time."""
         self.right, self.wrong = _FADING * self.right, _FADING * self.wrong
-        chance = (self.right + 1) / (self.right + self.wrong + 2)
+        chance = (self.right + _USUAL_CHANCE * _USUAL_WEIGHT) / (self.right + self.wrong + _USUAL_WEIGHT)
         rows_by_unread = np.bincount(np.minimum(unread, len(_WIDTHS)), minlength=len(_WIDTHS) + 1)[1:]
         gains_W = (chance ** np.maximum(_WIDTHS[:, None] - _WIDTHS, 0) @ rows_by_unread).cumsum()
         return int(_WIDTHS[(gains_W / (self._pass_cost + len(unread) * (_ROW_COST + _WIDTHS))).argmax()])
