@@ -4,6 +4,7 @@ python scripts/bench_commands.py CHECKPOINT    # a trained tiny model, such as r
 """
 
 import argparse
+import json
 import shlex
 import subprocess
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 from bench_engine import COMMAND, seconds
 
 from zendo_rl.eval.tables import print_table
+from zendo_rl.game.world import BASE_WORLD
 
 SIZES = {
     "small": {"games": 20, "dev": "--tiers T2 --first 4", "prior": "unseen-value", "scenes": 10, "steps": 2},
@@ -20,7 +22,7 @@ SIZES = {
 # In order, since some read what others wrote.
 COMMANDS = {
     "rules": "rules --prior {prior}",
-    "label": "label '(exists x (= (color x) RED))' scenes.txt",
+    "label": "label '(exists x (= (color x) RED))' scenes.jsonl",
     "play": "play --player {model}",
     "collect, scripted": "collect --player fallible --games train --first {games} --out a.jsonl",
     "collect, half": "collect --player scientist --games train --first {games} --shard 1/2 --out 1.jsonl",
@@ -41,6 +43,7 @@ COMMANDS = {
     "pipeline --dry-run": "pipeline --config recipe.yaml --dry-run",
     "pipeline": "pipeline --config recipe.yaml --out run",
 }
+SCENE = json.dumps(BASE_WORLD.scene_to_json((0, 5, 40)))
 RECIPE = """\
 model: {model}
 wandb: false
@@ -53,9 +56,7 @@ stages:
 
 def timed(model: Path, size: dict) -> list[float]:
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "scenes.txt").write_text(
-            "RED WEDGE SMALL FLAT, BLUE BLOCK LARGE FLAT\n" * size["scenes"]
-        )
+        Path(scratch, "scenes.jsonl").write_text(f"{SCENE}\n" * size["scenes"])
         Path(scratch, "recipe.yaml").write_text(RECIPE.format(model=model, **size))
 
         def run(command: str) -> float:
