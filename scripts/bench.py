@@ -6,14 +6,10 @@ python scripts/bench.py [--json] [--checkpoint FOLDER] [ROW...]
 import argparse
 import importlib
 import json
-import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
-
-# No peer may be slowed by the shorter wait that zendo_rl gives threads.
-os.environ.setdefault("GOMP_SPINCOUNT", "300000")
 
 from zendo_rl.errors import UserError, errors_as_one_line
 from zendo_rl.eval.tables import print_table

@@ -1,12 +1,13 @@
 """Games a second, against each stock sampler. Play is greedy, so both sides must play the same games."""
 
 import time
-from collections.abc import Sequence
-from functools import cache
-from statistics import harmonic_mean
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from bench_peers import Continuous, LockStep, MlxOneByOne
+from bench_turns import Piece, Report, in_turns
 
 from zendo_rl.core.trajectory import Reply
 from zendo_rl.data.curriculum import Curriculum
@@ -20,11 +21,10 @@ from zendo_rl.players.model import ModelPlayer
 from zendo_rl.rollout.collector import collect
 from zendo_rl.rollout.samplers.base import Sampler
 from zendo_rl.rollout.samplers.load import load_backend
-from zendo_rl.rollout.samplers.torch_sampler import TorchSampler
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GAMES = Curriculum({"T2": 1, "T3": 1, "T4": 1}).games("bench")
-Timed = tuple[float, dict[int, list[str]]]  # games a second, and each game's replies
+NewSampler = Callable[[Checkpoint, Sampling, int], Sampler]
 
 
 class FewTurns(ZendoEnv):
@@ -35,72 +35,74 @@ class FewTurns(ZendoEnv):
         self.outcome = self.outcome or ("loss" if len(self.observe().turns) == 8 else None)
 
 
-def timed(
-    checkpoint: Checkpoint, sampler: Sampler, sampling: Sampling, env: type[ZendoEnv] = ZendoEnv
-) -> Timed:
-    player = ModelPlayer(sampler, ZendoPrompter(checkpoint.chat(False), DIALECTS["compact"]), sampling)
-    envs = [(number, env(GAMES[number])) for number in range(sampler.capacity)]
-    started = time.perf_counter()
-    replies = {game.play_id: [turn.reply.text for turn in game.turns] for game in collect(envs, player)}
-    return len(envs) / (time.perf_counter() - started), replies
+class Round(NamedTuple):
+    model: Path | str
+    sampling: Sampling
+    games: int
+    env: type[ZendoEnv] = ZendoEnv
+
+    def repeat(self, new_sampler: NewSampler, report: Report) -> None:
+        """Each time with a new sampler, which remembers nothing of these games."""
+        checkpoint = Checkpoint(self.model)
+        prompter = ZendoPrompter(checkpoint.chat(False), DIALECTS["compact"])
+
+        def play(games: int) -> Piece:
+            sampler = new_sampler(checkpoint, self.sampling, games)
+            envs = [(number, self.env(GAMES[number])) for number in range(games)]
+            started = time.perf_counter()
+            played = list(collect(envs, ModelPlayer(sampler, prompter, self.sampling)))
+            ended = time.perf_counter()
+            if isinstance(sampler, Continuous):
+                sampler.close()
+            return Piece(started, ended, games, {g.play_id: [t.reply.text for t in g.turns] for g in played})
+
+        if warm_up := self.games // 32:
+            play(warm_up)
+        while True:
+            report(play(self.games))
+
+    def against(self, *peers: NewSampler, backend: str = "torch", least_same: float = 0.98) -> dict[str, Any]:
+        sides = (partial(self.repeat, side) for side in (partial(_ours, backend), *peers))
+        ours, *others = in_turns(*sides)
+        peer = max(others, key=lambda side: side.a_second)
+        same = sum(ours.results[0][game] == replies for game, replies in peer.results[0].items()) / self.games
+        if same < least_same:
+            raise RuntimeError(f"only {same:.0%} of the games were the same on both sides")
+        return {"ours": ours.a_second, "peer": peer.a_second, "unit": "games/s", "same_games": same}
 
 
-def against(ours: Timed, peer: Timed, least_same: float = 0.98) -> dict[str, Any]:
-    same = sum(ours[1][play_id] == replies for play_id, replies in peer[1].items()) / len(ours[1])
-    if same < least_same:
-        raise RuntimeError(f"only {same:.0%} of the games were the same on both sides")
-    return {"ours": ours[0], "peer": peer[0], "unit": "games/s", "same_games": same}
+def _ours(backend: str, checkpoint: Checkpoint, sampling: Sampling, games: int) -> Sampler:
+    return load_backend(checkpoint, backend, sampling, games).sampler()
 
 
-def best_continuous(
-    checkpoint: Checkpoint, settings: Sequence[tuple[int, int, int]], games: int, *how: Any
-) -> Timed:
-    results = []
-    for setting in settings:
-        sampler = Continuous(load_for_play(checkpoint), games, *setting)
-        results.append(timed(checkpoint, sampler, *how))
-        sampler.close()
-    return max(results, key=lambda result: result[0])
+def _lock_step(checkpoint: Checkpoint, _: Sampling, games: int) -> Sampler:
+    return LockStep(load_for_play(checkpoint), games)
 
 
-@cache
-def _ours(checkpoint: Checkpoint) -> Timed:
-    model, sampling = load_for_play(checkpoint), checkpoint.card.sampling
-    timed(checkpoint, LockStep(model, 4), sampling)  # warm up
-    # The first also fills the game's caches, for both sides.
-    _, *runs = (timed(checkpoint, TorchSampler(model, sampling, 256), sampling) for _ in range(4))
-    return harmonic_mean(speed for speed, _ in runs), runs[0][1]
+def _continuous(setting: tuple[int, int, int], checkpoint: Checkpoint, _: Sampling, games: int) -> Sampler:
+    return Continuous(load_for_play(checkpoint), games, *setting)
+
+
+def _one_by_one(checkpoint: Checkpoint, _: Sampling, games: int) -> Sampler:
+    from zendo_rl.models.mlx_model import load_mlx_model
+
+    return MlxOneByOne(load_mlx_model(checkpoint), games)
 
 
 def rollout_lockstep(checkpoint: Checkpoint) -> dict[str, Any]:
-    ours = _ours(checkpoint)
-    return against(
-        ours, timed(checkpoint, LockStep(load_for_play(checkpoint), 256), checkpoint.card.sampling)
-    )
+    return Round(checkpoint.folder, checkpoint.card.sampling, 256).against(_lock_step)
 
 
 def rollout_continuous(checkpoint: Checkpoint) -> dict[str, Any]:
-    settings = [(8, 64, 1 << 16), (8, 128, 1 << 16)]
-    return against(_ours(checkpoint), best_continuous(checkpoint, settings, 256, checkpoint.card.sampling))
+    peers = (partial(_continuous, (8, tokens, 1 << 16)) for tokens in (64, 128))
+    return Round(checkpoint.folder, checkpoint.card.sampling, 256).against(*peers)
 
 
 def rollout_smollm2(_: Checkpoint) -> dict[str, Any]:
-    checkpoint, games = Checkpoint(SMOLLM2), 8
-    model, how = load_for_play(checkpoint), (Sampling(max_answer_tokens=12), FewTurns)
-    ours = timed(checkpoint, TorchSampler(model, how[0], games), *how)
-    peers = {
-        "lock-step": timed(checkpoint, LockStep(model, games), *how),
-        "continuous": best_continuous(checkpoint, [(16, 256, 1 << 14)], games, *how),
-    }
-    row = against(ours, max(peers.values(), key=lambda peer: peer[0]), least_same=0.85)
-    return row | {name: peer[0] for name, peer in peers.items()}
+    peers = _lock_step, partial(_continuous, (16, 256, 1 << 14))
+    return Round(SMOLLM2, Sampling(max_answer_tokens=12), 8, FewTurns).against(*peers, least_same=0.85)
 
 
 def mlx(checkpoint: Checkpoint) -> dict[str, Any]:
-    from zendo_rl.models.mlx_model import load_mlx_model
-
-    games, sampling = 32, checkpoint.card.sampling
-    ours = timed(checkpoint, load_backend(checkpoint, "mlx", sampling, games).sampler(), sampling)
-    return against(
-        ours, timed(checkpoint, MlxOneByOne(load_mlx_model(checkpoint), games), sampling), least_same=0.95
-    )
+    games = Round(checkpoint.folder, checkpoint.card.sampling, 32)
+    return games.against(_one_by_one, backend="mlx", least_same=0.95)

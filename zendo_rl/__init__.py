@@ -37,8 +37,7 @@ os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
 # torch's threads wait for each other by spinning, a hundred times as long by default. Beside any other busy
 # process, they would spin while the one that they wait for has no core. Read once, as torch is imported.
-SPINS = "3000"
-os.environ.setdefault("GOMP_SPINCOUNT", SPINS)
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 # The hub reads its variable once, which a program that imported it first has already done.
 if (_hub := sys.modules.get("huggingface_hub.constants")) and os.environ["HF_HUB_DISABLE_TELEMETRY"] == "1":
     vars(_hub)["HF_HUB_DISABLE_TELEMETRY"] = True
