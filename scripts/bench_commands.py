@@ -15,9 +15,9 @@ from bench_engine import COMMAND, seconds
 from zendo_rl.eval.tables import print_table
 from zendo_rl.game.world import BASE_WORLD
 
-SIZES = {
-    "small": {"games": 20, "dev": "--tiers T2 --first 4", "prior": "unseen-value", "scenes": 10, "steps": 2},
-    "large": {"games": 10_000, "dev": "", "prior": "open", "scenes": 100_000, "steps": 100},
+SIZES = {  # games are counted in each of six tiers
+    "small": {"games": 4, "dev": "--tiers T2 --first 4", "prior": "unseen-value", "scenes": 10, "steps": 2},
+    "large": {"games": 2000, "dev": "", "prior": "open", "scenes": 100_000, "steps": 50},
 }
 # In order, since some read what others wrote.
 COMMANDS = {
@@ -39,7 +39,7 @@ COMMANDS = {
     "dataset": "dataset a.jsonl --out dataset",
     "export": "export {model} --out exported",
     "eval": "eval {model} {dev} --out eval",
-    "credit": "credit --config recipe.yaml",
+    "credit": "credit --config recipe.yaml --model {model}",
     "pipeline --dry-run": "pipeline --config recipe.yaml --dry-run",
     "pipeline": "pipeline --config recipe.yaml --out run",
 }

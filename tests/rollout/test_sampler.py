@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from itertools import pairwise
 
+import peft
 import pytest
 import torch
 from families import save_family
@@ -118,6 +119,19 @@ def test_drafts_save_passes_and_change_no_game(random_models, monkeypatch, sampl
     for one, other in zip(drafted, plain):
         assert one.logprobs == pytest.approx(other.logprobs, abs=1e-3)
     assert fewer < more
+
+
+@pytest.mark.parametrize("name", ["qwen2", "qwen3_moe", "qwen3_5_text", "gpt_oss", "gpt2"])
+def test_a_wide_model_with_an_adapter_samples_as_its_forward_pass_scores(name):
+    folder = save_family(name, hidden_size=320, intermediate_size=320, head_dim=128, initializer_range=0.05)
+    lora = peft.LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False)
+    model = peft.get_peft_model(load_for_play(Checkpoint(folder)), lora).eval()
+    sampler = TorchSampler(model, Sampling(temperature=1), 1)
+    sampler.submit(Request(0, list(range(60)), 4, frozenset(), 3, random.Random(0)))
+    (request,) = sampler.finished()
+    with torch.no_grad():
+        logprobs = model(torch.tensor([request.prompt + request.sampled])).logits[0, 59:-1].log_softmax(-1)
+    assert request.logprobs == pytest.approx(logprobs[range(3), request.sampled].tolist(), abs=1e-3)
 
 
 def test_a_pass_stays_within_a_models_learned_positions():

@@ -1,7 +1,7 @@
 """Continuous batching for any transformers decoder, on any device."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from zendo_rl.errors import UserError
 from zendo_rl.models.fused import FusedModel, can_fuse
 from zendo_rl.models.sampling import Sampling
+from zendo_rl.rollout.samplers.onednn import OneDnnLinear, gains_from_onednn
 from zendo_rl.rollout.samplers.row_sampler import FIRST_GAME_SLOT
 from zendo_rl.rollout.samplers.slot_cache import ATTENTION, SlotCache, attend
 from zendo_rl.rollout.samplers.stepping import SteppingSampler
@@ -66,7 +67,10 @@ class TorchSampler(TorchRows, SteppingSampler):
         # The whole model runs, since it may scale or cap its logits.
         # Given a number, Gemma 4 would replace our mask with a slice.
         columns = torch.arange(ids.shape[1], device=ids.device)
-        with self._head.register_forward_pre_hook(lambda _, inputs: inputs[0].flatten(0, 1)[at, None]):
+        with (
+            self._head.register_forward_pre_hook(lambda _, inputs: inputs[0].flatten(0, 1)[at, None]),
+            OneDnnLinear() if gains_from_onednn(self.model) else nullcontext(),
+        ):
             output = self.model(
                 ids,
                 attention_mask=mask,
