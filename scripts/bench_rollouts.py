@@ -62,8 +62,8 @@ class Round(NamedTuple):
             report(play(self.games))
 
     def against(self, *peers: NewSampler, backend: str = "torch", least_same: float = 0.98) -> dict[str, Any]:
-        sides = (partial(self.repeat, side) for side in (partial(_ours, backend), *peers))
-        ours, *others = in_turns(*sides)
+        samplers: list[NewSampler] = [partial(_ours, backend), *peers]
+        ours, *others = in_turns(*(partial(self.repeat, sampler) for sampler in samplers))
         peer = max(others, key=lambda side: side.a_second)
         same = sum(ours.results[0][game] == replies for game, replies in peer.results[0].items()) / self.games
         if same < least_same:

@@ -100,10 +100,12 @@ def _by_row(
     """Attention within each row and the stem. `lengths` are the stem's, each row's and the filler's."""
     stem, *rows, filler = zip(*(part.float().split(lengths, 2) for part in (query, keys, values)))
 
-    def attention(*parts_1HTD: Tensor) -> Tensor:
-        own, seen = parts_1HTD[0].shape[2], parts_1HTD[1].shape[2]
+    def attention(query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        own, seen = query.shape[2], keys.shape[2]
         return scaled_dot_product_attention(
-            *parts_1HTD,
+            query,
+            keys,
+            values,
             attn_mask=torch.ones(own, seen, dtype=torch.bool).tril(seen - own) if seen > own else None,
             dropout_p=dropout,
             is_causal=seen == own,
