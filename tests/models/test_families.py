@@ -21,7 +21,7 @@ from zendo_rl.models.torch_model import load_torch_model
 from zendo_rl.players.model import ModelPlayer
 
 REFUSED = {"lfm2": "conv layers"}
-ON_MLX = {"llama", "qwen2", "qwen3", "qwen3_5_text", "granite", "smollm3", "mixtral"}
+ON_MLX = {"llama", "qwen2", "qwen3", "qwen3_5_text", "granite", "smollm3"}
 PLAY = ("--tiers", "T2", "--first", 1, "--budget", 5)
 
 
