@@ -67,8 +67,9 @@ def report_steps(
             if len(self.times) > warm_up:
                 report(Piece(self.times[-2], self.times[-1], *work(len(self.times) - 1)))
 
+    trainer.remove_callback(PrinterCallback)
     trainer.add_callback(Reporting())
-    seconds_after(warm_up, trainer)
+    trainer.train()
 
 
 def our_trainer(model: Path, kind: str, **keys: Any) -> Any:
@@ -138,7 +139,7 @@ def sft_beside_another(checkpoint: Checkpoint) -> dict[str, Any]:
         trainer.add_callback(watch := TakeTurns())
         other = psutil.Popen([sys.executable, "-c", "while True: pass"])
         try:
-            seconds_after(1, trainer)
+            trainer.train()
         finally:
             other.kill()
     seconds, threads = np.diff(watch.times[turn - 1 :: turn]), torch.get_num_threads()
