@@ -1,4 +1,4 @@
-"""Large float32 linear layers through oneDNN. torch's own choice, MKL, takes twice as long on AMD's CPUs."""
+"""Large float32 linear layers through oneDNN. torch's own choice, MKL, is slower on AMD's CPUs."""
 
 from collections.abc import Callable
 from typing import Any
